@@ -1,0 +1,1 @@
+//! The rdsd daemon and its command line.

@@ -1,0 +1,1 @@
+//! The Reliable Datagram Sockets daemon, as a library.

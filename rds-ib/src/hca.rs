@@ -1,0 +1,169 @@
+//! What every host channel adapter offers: reliable connections that carry ordered messages.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use crate::Time;
+
+/// One RC channel. An id is never given out twice by one adapter, so a stale one is harmless:
+/// every call ignores it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ChannelId(pub(crate) u64);
+
+/// What a listener is known by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ServiceId(pub u64);
+
+/// The consumer's bytes in a connection request or a rejection, padded with zeros.
+pub type PrivateData = [u8; 56];
+
+/// The way to a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PathInfo {
+    pub local: IpAddr,
+    pub remote: IpAddr,
+    /// The largest IP packet that the route carries.
+    pub mtu: u32,
+    pub hop_limit: u8,
+}
+
+/// One end of an RC channel that is about to be opened.
+#[derive(Clone, Copy, Debug)]
+pub struct Endpoint {
+    pub service: ServiceId,
+    pub private_data: PrivateData,
+}
+
+/// Why a channel could not be started.
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("no route to {remote}: {cause}")]
+    NoRoute {
+        remote: IpAddr,
+        cause: std::io::Error,
+    },
+    #[error("the adapter has its limit of {limit} channels")]
+    TooManyChannels { limit: usize },
+}
+
+/// Why a channel ended, or never came up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CloseReason {
+    #[error("no answer to the connection request")]
+    NoAnswer,
+    /// The listener called [`Hca::reject`].
+    #[error("the peer rejected the connection")]
+    Rejected(PrivateData),
+    /// The peer's connection manager refused, with this InfiniBand reject reason.
+    #[error("the peer's connection manager refused, with reason {0}")]
+    Refused(u16),
+    #[error("the peer speaks transport version {theirs}, and this host version {ours}")]
+    VersionMismatch { ours: u8, theirs: u8 },
+    #[error("the peer disconnected")]
+    Disconnected,
+    #[error("the peer stopped acknowledging")]
+    RetriesExceeded,
+    /// Packets of the channel's size no longer arrive. A new channel will use smaller ones.
+    #[error("the path's MTU shrank")]
+    MtuShrank,
+}
+
+/// Something that happened on a channel. Events of one channel come in the order listed here.
+#[derive(Debug)]
+pub enum Event<'a> {
+    /// A peer asks for a channel: answer with `accept`, `reject` or `defer`.
+    Request {
+        channel: ChannelId,
+        remote: IpAddr,
+        service: ServiceId,
+        private_data: PrivateData,
+    },
+    /// The handshake is complete, and messages may be sent.
+    Established(ChannelId),
+    /// The next message: whole, once and in order. The adapter lends the bytes.
+    Message(ChannelId, &'a [u8]),
+    /// A [`Hca::send`] that answered [`SendStatus::Blocked`] can now make progress.
+    Writable(ChannelId),
+    /// The channel's last event. None follows the consumer's own `reject` or `disconnect`.
+    Closed(ChannelId, CloseReason),
+}
+
+/// Why [`Hca::send`] stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SendStatus {
+    /// The consumer had no more to send.
+    Drained,
+    /// The window, the pacer, the buffer pool or this batch is full. `Writable` or `Closed` follows.
+    Blocked,
+}
+
+/// A channel's figures, for operators.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ChannelStats {
+    pub mtu: u32,
+    pub round_trip: Duration,
+    pub window_bytes: u64,
+    pub retransmissions: u64,
+}
+
+/// No adapter lends a smaller send buffer.
+pub const MIN_MESSAGE_BYTES: usize = 256;
+
+/// A host channel adapter, shared by all sessions.
+///
+/// A turn is [`poll`](Self::poll), [`next_event`](Self::next_event) until there is none, any other
+/// calls, then [`flush`](Self::flush). Nothing leaves the host before `flush`, so the consumer can
+/// commit its own state first. No call blocks.
+pub trait Hca {
+    /// Finds the path to `remote`.
+    fn resolve_path(&mut self, now: Time, remote: IpAddr) -> Result<PathInfo, OpenError>;
+
+    /// Takes requests for `service` from now on.
+    fn listen(&mut self, service: ServiceId);
+
+    /// Starts a handshake, which ends in `Established` or `Closed`.
+    fn connect(
+        &mut self,
+        now: Time,
+        endpoint: &Endpoint,
+        path: &PathInfo,
+    ) -> Result<ChannelId, OpenError>;
+
+    /// Agrees to a request. `Established` follows once the peer has shown that it still wants it.
+    fn accept(&mut self, now: Time, channel: ChannelId);
+
+    /// Asks the requester to wait up to `wait` for an answer.
+    fn defer(&mut self, now: Time, channel: ChannelId, wait: Duration);
+
+    /// Turns a request down.
+    fn reject(&mut self, now: Time, channel: ChannelId, private_data: &PrivateData);
+
+    /// Ends a channel in any state. Messages not yet acknowledged may be lost.
+    fn disconnect(&mut self, now: Time, channel: ChannelId);
+
+    /// Lends `fill` one buffer after another, for as long as the channel may send. `fill` writes a
+    /// message and returns its length, or returns 0 to stop.
+    fn send(
+        &mut self,
+        now: Time,
+        channel: ChannelId,
+        fill: &mut dyn FnMut(&mut [u8]) -> usize,
+    ) -> SendStatus;
+
+    /// Takes in a bounded batch of what has arrived, and runs the timers that are due.
+    fn poll(&mut self, now: Time);
+
+    fn next_event(&mut self, now: Time) -> Option<Event<'_>>;
+
+    /// Transmits what the turn produced.
+    fn flush(&mut self, now: Time);
+
+    /// When the next turn is due if nothing arrives. A time in the past means at once: there are
+    /// events to take, or more to receive.
+    fn next_deadline(&self) -> Option<Time>;
+
+    fn channel_stats(&self, channel: ChannelId) -> Option<ChannelStats>;
+
+    /// Visits every counter, by a snake_case name.
+    fn counters(&self, visit: &mut dyn FnMut(&'static str, u64));
+}
