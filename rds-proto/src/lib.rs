@@ -1,8 +1,14 @@
 //! The byte formats of Reliable Datagram Sockets: no I/O, no clock, no `unsafe`.
 //!
 //! This crate serves the other `rds` crates. The bytes are a stable interface; these types are not.
+//! No parser here panics, whatever its input. A writer panics only if its caller lends it less room
+//! than the format's stated size.
 
 #![forbid(unsafe_code)]
 
+pub mod codec;
+pub mod datagram;
+pub mod local;
 pub mod mad;
 pub mod roce;
+pub mod session;

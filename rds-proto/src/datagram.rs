@@ -1,0 +1,171 @@
+//! What the wire, the store and the rings all say about a datagram.
+//!
+//! In each of them a datagram is its length, in four big-endian bytes, then its payload. So a run of
+//! datagrams moves from one to the next by a single copy.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::codec::{DecodeError, Field, Reader, Writer};
+
+/// The largest datagram: 1 MiB.
+pub const MAX_DATAGRAM_BYTES: usize = 1 << 20;
+
+/// The size of the length that precedes each payload.
+pub const PREFIX_BYTES: usize = 4;
+
+/// The port at which every daemon answers a datagram with an empty one.
+pub const PING_PORT: u16 = 0;
+
+/// Counts the datagrams in `run`, which must hold whole ones and nothing else.
+pub fn count_datagrams(mut run: &[u8]) -> Result<u32, DecodeError> {
+    let mut count = 0;
+    while !run.is_empty() {
+        let needed = u32::from_bytes(run)? as usize;
+        let rest = &run[PREFIX_BYTES..];
+        run = rest.get(needed..).ok_or(DecodeError::Truncated { needed, left: rest.len() })?;
+        count += 1;
+    }
+    Ok(count)
+}
+
+/// Tells one bind of a port from every other, on any host and across restarts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct SocketId(u64);
+
+impl SocketId {
+    /// No socket has this id. It is the source of a daemon's own answers to pings.
+    pub const NONE: Self = Self(0);
+
+    /// The id that [`to_bits`](Self::to_bits) gave `bits` for.
+    pub const fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
+
+    /// The id as a number, to store or to send.
+    pub const fn to_bits(self) -> u64 {
+        self.0
+    }
+}
+
+impl fmt::Display for SocketId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+impl Field for SocketId {
+    const BYTES: usize = u64::BYTES;
+
+    fn put(&self, writer: &mut Writer<'_>) {
+        writer.put(&self.0);
+    }
+
+    fn get(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        reader.get().map(Self)
+    }
+}
+
+/// Why a datagram was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// No socket is bound to the port.
+    NoSocket,
+    /// The datagram was pinned to a socket id, and another socket has the port.
+    OtherSocket,
+    /// The daemon has its limit of unsent answers to pings.
+    TooManyPings,
+    /// The sender's own daemon has its limit of sessions, all in use.
+    TooManyPeers,
+    /// A reason that only a later version has a name for.
+    Other,
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NoSocket => "no socket is bound to that port",
+            Self::OtherSocket => "another socket has that port now",
+            Self::TooManyPings => "that host has too many pings to answer",
+            Self::TooManyPeers => "this host has its limit of sessions with other hosts",
+            Self::Other => "for a reason that this version does not know",
+        })
+    }
+}
+
+impl Field for Refusal {
+    const BYTES: usize = 1;
+
+    fn put(&self, writer: &mut Writer<'_>) {
+        writer.put::<u8>(&match self {
+            Self::Other => 0,
+            Self::NoSocket => 1,
+            Self::OtherSocket => 2,
+            Self::TooManyPings => 3,
+            Self::TooManyPeers => 4,
+        });
+    }
+
+    fn get(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        Ok(match reader.get::<u8>()? {
+            1 => Self::NoSocket,
+            2 => Self::OtherSocket,
+            3 => Self::TooManyPings,
+            4 => Self::TooManyPeers,
+            _ => Self::Other,
+        })
+    }
+}
+
+/// What became of a datagram that is not known to have been delivered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Fate {
+    /// Never delivered, now or later: it was turned away.
+    Refused(Refusal),
+    /// Never delivered, now or later: its sender cancelled it.
+    Cancelled,
+    /// Never delivered, now or later: its deadline passed.
+    Expired,
+    /// Delivered once or not at all, and never after a later datagram. It had been transmitted when
+    /// it was cancelled or expired, or when a host lost its state.
+    Unknown,
+}
+
+impl fmt::Display for Fate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Refused(why) => write!(f, "refused ({why})"),
+            Self::Cancelled => f.write_str("cancelled"),
+            Self::Expired => f.write_str("expired (the deadline passed before transmission)"),
+            Self::Unknown => f.write_str("fate unknown (transmitted, but never acknowledged)"),
+        }
+    }
+}
+
+impl Field for Fate {
+    const BYTES: usize = 1 + Refusal::BYTES;
+
+    fn put(&self, writer: &mut Writer<'_>) {
+        let (tag, why) = match *self {
+            Self::Refused(why) => (1, why),
+            Self::Cancelled => (2, Refusal::Other),
+            Self::Expired => (3, Refusal::Other),
+            Self::Unknown => (4, Refusal::Other),
+        };
+        writer.put::<u8>(&tag);
+        writer.put(&why);
+    }
+
+    fn get(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        match (reader.get::<u8>()?, reader.get()?) {
+            (1, why) => Ok(Self::Refused(why)),
+            (2, _) => Ok(Self::Cancelled),
+            (3, _) => Ok(Self::Expired),
+            (4, _) => Ok(Self::Unknown),
+            (tag, _) => Err(DecodeError::Invalid { what: "fate", value: tag.into() }),
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! What a client and its daemon say to each other: messages on the Unix socket, records in the rings.
+
+mod frame;
+mod info;
+mod message;
+pub mod record;
+
+pub use frame::{
+    FrameError, FrameHeader, FrameKind, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, VERSION, WAKE_FRAME,
+    decode_body, encode_frame,
+};
+pub use info::{Counter, Info, SessionInfo, SessionState, SocketInfo};
+pub use message::{Denial, Reply, Request};

@@ -1,0 +1,10 @@
+//! What two daemons say to each other over a session's two channels.
+
+mod frame;
+mod handshake;
+
+pub use frame::{
+    ControlFrame, DELIVERY_OVERHEAD, DataFrame, Hello, MAX_RUN_BYTES, RunHeader, RunKind,
+    SocketWatch, credit_cost, run_span,
+};
+pub use handshake::{Rejection, Role, SERVICE_ID, SessionRequest, VERSION};
