@@ -138,7 +138,10 @@ impl Field for bool {
         match reader.get::<u8>()? {
             0 => Ok(false),
             1 => Ok(true),
-            value => Err(DecodeError::Invalid { what: "flag", value: value.into() }),
+            value => Err(DecodeError::Invalid {
+                what: "flag",
+                value: value.into(),
+            }),
         }
     }
 }

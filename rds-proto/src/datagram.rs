@@ -24,7 +24,10 @@ pub fn count_datagrams(mut run: &[u8]) -> Result<u32, DecodeError> {
     while !run.is_empty() {
         let needed = u32::from_bytes(run)? as usize;
         let rest = &run[PREFIX_BYTES..];
-        run = rest.get(needed..).ok_or(DecodeError::Truncated { needed, left: rest.len() })?;
+        run = rest.get(needed..).ok_or(DecodeError::Truncated {
+            needed,
+            left: rest.len(),
+        })?;
         count += 1;
     }
     Ok(count)
@@ -165,7 +168,10 @@ impl Field for Fate {
             (2, _) => Ok(Self::Cancelled),
             (3, _) => Ok(Self::Expired),
             (4, _) => Ok(Self::Unknown),
-            (tag, _) => Err(DecodeError::Invalid { what: "fate", value: tag.into() }),
+            (tag, _) => Err(DecodeError::Invalid {
+                what: "fate",
+                value: tag.into(),
+            }),
         }
     }
 }

@@ -1,1 +1,41 @@
 //! Reliable Datagram Sockets for applications.
+//!
+//! An [`RdsSocket`] attaches to its host's daemon, `rdsd`, and sends datagrams of up to 1 MiB to any
+//! `host:port` in the cluster. Each is delivered once and in order, or reported to its sender.
+//!
+//! ```no_run
+//! use rds_sock::RdsSocket;
+//!
+//! let socket = RdsSocket::bind(4000)?;
+//! socket.send_to(b"lock page 17", "192.0.2.2:4000")?;
+//! socket.flush()?; // All delivered, or the error says which was not, and why.
+//!
+//! let mut buf = [0; 1024];
+//! let (len, from) = socket.recv_from(&mut buf)?;
+//! println!("{len} bytes from {from}");
+//! # Ok::<(), rds_sock::Error>(())
+//! ```
+
+#![warn(missing_docs)]
+
+mod daemon_client;
+mod destination;
+mod error;
+mod event;
+mod report;
+mod socket;
+
+// Public for the daemon and the test crates alone: no promise of stability covers these two.
+#[doc(hidden)]
+pub mod os;
+#[doc(hidden)]
+pub mod shared;
+
+#[doc(hidden)]
+pub use daemon_client::DaemonClient;
+pub use destination::ToDestination;
+pub use error::{Error, Result};
+pub use event::{Event, Received};
+pub use rds_proto::datagram::{Fate, MAX_DATAGRAM_BYTES, Refusal, SocketId};
+pub use report::{DatagramId, Report};
+pub use socket::{RdsSocket, SendOptions};

@@ -17,13 +17,18 @@ const MAX_DECODED_BYTES: usize = 8 * MAX_REPLY_BYTES;
 
 /// The whole frame that tells the other side to look at the rings. It is also a daemon's last word to
 /// a client of another version, who needs only the first byte to name the daemon's.
-pub const WAKE_FRAME: [u8; FrameHeader::BYTES] =
-    FrameHeader { kind: FrameKind::Wake, body_bytes: 0 }.to_bytes();
+pub const WAKE_FRAME: [u8; FrameHeader::BYTES] = FrameHeader {
+    kind: FrameKind::Wake,
+    body_bytes: 0,
+}
+.to_bytes();
 
 /// Why a frame was refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FrameError {
-    #[error("the other side speaks local protocol version {theirs}, and this side version {VERSION}")]
+    #[error(
+        "the other side speaks local protocol version {theirs}, and this side version {VERSION}"
+    )]
     Version { theirs: u8 },
     #[error("{0} is not a frame type")]
     Kind(u8),
@@ -64,7 +69,10 @@ impl FrameHeader {
         };
         let body_bytes = u32::from_be_bytes(length) as usize;
         if body_bytes > limit {
-            return Err(FrameError::TooLong { bytes: body_bytes, limit });
+            return Err(FrameError::TooLong {
+                bytes: body_bytes,
+                limit,
+            });
         }
         Ok(Self { kind, body_bytes })
     }
@@ -79,7 +87,13 @@ impl FrameHeader {
 pub fn encode_frame(message: &impl Serialize, out: &mut Vec<u8>) {
     let body = bincode::serde::encode_to_vec(message, bincode::config::standard())
         .expect("our messages use nothing that bincode cannot write");
-    out.extend(FrameHeader { kind: FrameKind::Message, body_bytes: body.len() }.to_bytes());
+    out.extend(
+        FrameHeader {
+            kind: FrameKind::Message,
+            body_bytes: body.len(),
+        }
+        .to_bytes(),
+    );
     out.extend(body);
 }
 
@@ -88,7 +102,10 @@ pub fn decode_body<T: DeserializeOwned>(body: &[u8]) -> Result<T, FrameError> {
     let config = bincode::config::standard().with_limit::<MAX_DECODED_BYTES>();
     match bincode::serde::decode_from_slice(body, config) {
         Ok((message, used)) if used == body.len() => Ok(message),
-        Ok((_, used)) => Err(FrameError::Body(format!("{} bytes follow it", body.len() - used))),
+        Ok((_, used)) => Err(FrameError::Body(format!(
+            "{} bytes follow it",
+            body.len() - used
+        ))),
         Err(error) => Err(FrameError::Body(error.to_string())),
     }
 }

@@ -13,14 +13,21 @@ use crate::datagram::SocketId;
 pub enum Request {
     /// Makes this connection a socket. Port 0 asks for any free one. `layout` is the newest version
     /// of the shared memory that the client knows.
-    Bind { port: u16, layout: u16 },
+    Bind {
+        port: u16,
+        layout: u16,
+    },
     Info,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reply {
     /// The shared memory's descriptor comes with this frame. Only wake frames follow.
-    Bound { addr: SocketAddr, id: SocketId, layout: u16 },
+    Bound {
+        addr: SocketAddr,
+        id: SocketId,
+        layout: u16,
+    },
     Denied(Denial),
     Info(Info),
 }
@@ -28,7 +35,11 @@ pub enum Reply {
 /// Why the daemon did not do as asked.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Denial {
-    PortInUse { addr: SocketAddr, pid: u32, program: String },
+    PortInUse {
+        addr: SocketAddr,
+        pid: u32,
+        program: String,
+    },
     /// Linux's RDS keeps the port for itself.
     PortReserved,
     /// The daemon has no layout as old as the client's.

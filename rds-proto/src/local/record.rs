@@ -38,7 +38,10 @@ impl SendTag {
             2 => Ok(Self::DatagramOnTerms { route }),
             3 => Ok(Self::Watch),
             4 => Ok(Self::Unwatch),
-            _ => Err(DecodeError::Invalid { what: "record tag", value: bits as u64 }),
+            _ => Err(DecodeError::Invalid {
+                what: "record tag",
+                value: bits as u64,
+            }),
         }
     }
 }
@@ -64,7 +67,10 @@ field_struct! {
 }
 
 impl Terms {
-    pub const NONE: Self = Self { deadline: u64::MAX, pin: SocketId::NONE };
+    pub const NONE: Self = Self {
+        deadline: u64::MAX,
+        pin: SocketId::NONE,
+    };
 }
 
 field_enum! {

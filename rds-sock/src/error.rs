@@ -1,0 +1,266 @@
+//! What can go wrong, in words that name the cause and what to try.
+
+use std::fmt;
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+
+use rds_proto::datagram::{Fate, MAX_DATAGRAM_BYTES, Refusal};
+
+use crate::Report;
+use crate::shared::layout::{MAX_UNREAD_EVENTS, MAX_UNREAD_REPORTS, MAX_WATCHES};
+
+/// The result of a socket call.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Why a call failed. A send that fails has sent nothing, and a receive that fails has taken nothing.
+///
+/// It converts into an [`io::Error`] of the same [`kind`](Self::kind).
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Error {
+    /// No daemon could be reached.
+    NoDaemon {
+        /// The socket paths that were tried.
+        paths: Vec<PathBuf>,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// The daemon has stopped, or has closed this socket.
+    DaemonGone,
+    /// The daemon said something that this library does not understand.
+    Protocol(String),
+    /// The daemon is at a limit, which the text names.
+    Exhausted(String),
+    /// Another socket has the port.
+    PortInUse {
+        /// The address asked for.
+        addr: SocketAddr,
+        /// The process that has it, or 0 if the daemon cannot see it.
+        pid: u32,
+        /// That process's name, or nothing.
+        program: String,
+    },
+    /// Port 1 cannot be bound.
+    PortReserved,
+    /// The text is not a `host:port`, or the host's name is unknown.
+    Unresolved {
+        /// The text.
+        name: String,
+        /// What the resolver said.
+        cause: io::Error,
+    },
+    /// The address is a wildcard, a broadcast or a multicast one.
+    NotAHost(IpAddr),
+    /// The node is on IPv4 and the host on IPv6, or the reverse.
+    AddressFamily {
+        /// The host asked for.
+        host: IpAddr,
+        /// The node's own address.
+        local: IpAddr,
+    },
+    /// `send` needs a `connect` first.
+    NotConnected,
+    /// The datagram, of this length, is over [`MAX_DATAGRAM_BYTES`].
+    TooLarge(usize),
+    /// The next datagram does not fit the buffer. It stays queued.
+    BufferTooSmall {
+        /// The datagram's length.
+        needed: usize,
+        /// The buffer's.
+        capacity: usize,
+    },
+    /// An option's value is out of its range, which the text names.
+    InvalidOption(String),
+    /// On a non-blocking socket: this destination has a send buffer's worth of datagrams waiting,
+    /// because its reader is slow or its host is away. Other destinations may have room.
+    Congested(SocketAddr),
+    /// On a non-blocking socket: there is nothing to receive, or no room for any destination.
+    WouldBlock,
+    /// The time ran out, in a wait for this destination if there is one. Nothing was cancelled.
+    TimedOut(Option<SocketAddr>),
+    /// A signal handler ran during the wait.
+    Interrupted,
+    /// A flush found these datagrams not delivered.
+    Undelivered(Vec<Report>),
+    /// Sending stops until reports are read.
+    TooManyReports,
+    /// Receiving datagrams stops until events are read.
+    TooManyEvents,
+    /// The socket has its limit of watches.
+    TooManyWatches,
+    /// The socket belongs to the process that this one was forked from.
+    Forked,
+    /// A system call failed.
+    Io(io::Error),
+}
+
+impl Error {
+    /// The nearest standard kind. Both `Congested` and `WouldBlock` are [`ErrorKind::WouldBlock`].
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::NoDaemon { cause, .. } | Self::Io(cause) => cause.kind(),
+            Self::DaemonGone => ErrorKind::ConnectionReset,
+            Self::Protocol(_) => ErrorKind::InvalidData,
+            Self::PortInUse { .. } => ErrorKind::AddrInUse,
+            Self::PortReserved
+            | Self::Unresolved { .. }
+            | Self::NotAHost(_)
+            | Self::AddressFamily { .. }
+            | Self::TooLarge(_)
+            | Self::BufferTooSmall { .. }
+            | Self::InvalidOption(_) => ErrorKind::InvalidInput,
+            Self::NotConnected => ErrorKind::NotConnected,
+            Self::Congested(_) | Self::WouldBlock => ErrorKind::WouldBlock,
+            Self::TimedOut(_) => ErrorKind::TimedOut,
+            Self::Interrupted => ErrorKind::Interrupted,
+            Self::Undelivered(reports) if reports.iter().all(is_refused) => {
+                ErrorKind::ConnectionRefused
+            }
+            Self::Undelivered(_) => ErrorKind::Other,
+            Self::Exhausted(_)
+            | Self::TooManyReports
+            | Self::TooManyEvents
+            | Self::TooManyWatches => ErrorKind::QuotaExceeded,
+            Self::Forked => ErrorKind::Unsupported,
+        }
+    }
+
+    /// What failed, and why.
+    pub fn problem(&self) -> String {
+        match self {
+            Self::NoDaemon { paths, cause } => {
+                let paths: Vec<_> = paths
+                    .iter()
+                    .map(|path| path.display().to_string())
+                    .collect();
+                format!("no daemon answers at {}: {cause}", paths.join(" or "))
+            }
+            Self::DaemonGone => "the daemon has stopped, or has closed this socket".into(),
+            Self::Protocol(what) => format!("the daemon cannot be understood: {what}"),
+            Self::Exhausted(what) => format!("the daemon has no room: {what}"),
+            Self::PortInUse { addr, pid: 0, .. } => format!("{addr} is in use by another process"),
+            Self::PortInUse { addr, pid, program } => {
+                format!("{addr} is in use by pid {pid} ({})", program.escape_debug())
+            }
+            Self::PortReserved => "port 1 is reserved for the protocol".into(),
+            Self::Unresolved { name, cause } => format!("cannot resolve {name:?}: {cause}"),
+            Self::NotAHost(host) => format!("{host} is not the address of one host"),
+            Self::AddressFamily { host, local } => {
+                format!("{host} cannot be reached from {local}: one is IPv4 and one IPv6")
+            }
+            Self::NotConnected => "the socket has no default destination".into(),
+            Self::TooLarge(len) => {
+                format!(
+                    "a datagram of {len} bytes is over the limit of {MAX_DATAGRAM_BYTES} (1 MiB)"
+                )
+            }
+            Self::BufferTooSmall { needed, capacity } => {
+                format!("the next datagram has {needed} bytes, and the buffer only {capacity}")
+            }
+            Self::InvalidOption(what) => what.clone(),
+            Self::Congested(to) => {
+                format!("{to} is congested: its reader is slow, or its host is away")
+            }
+            Self::WouldBlock => "the call would block".into(),
+            Self::TimedOut(Some(to)) => format!("timed out waiting for {to}"),
+            Self::TimedOut(None) => "timed out".into(),
+            Self::Interrupted => "interrupted by a signal".into(),
+            Self::Undelivered(reports) => match reports.as_slice() {
+                [] => "not delivered".into(),
+                [only] => only.to_string(),
+                [first, rest @ ..] => {
+                    format!(
+                        "{first}, and {} more undelivered",
+                        rest.iter().map(Report::count).sum::<u64>()
+                    )
+                }
+            },
+            Self::TooManyReports => {
+                format!("{MAX_UNREAD_REPORTS} reports of undelivered datagrams are unread")
+            }
+            Self::TooManyEvents => format!("{MAX_UNREAD_EVENTS} events are unread"),
+            Self::TooManyWatches => format!("the socket has its limit of {MAX_WATCHES} watches"),
+            Self::Forked => "the socket was bound before a fork, and belongs to the parent".into(),
+            Self::Io(cause) => cause.to_string(),
+        }
+    }
+
+    /// What to try, where there is something.
+    pub fn hint(&self) -> Option<String> {
+        let hint = match self {
+            Self::NoDaemon { cause, .. } if cause.kind() == ErrorKind::PermissionDenied => {
+                "check that this user may enter the socket's directory"
+            }
+            Self::NoDaemon { .. } => "start `rdsd`, or name its socket in RDS_SOCKET",
+            Self::DaemonGone => "see the daemon's log, start `rdsd` again, and bind anew",
+            Self::Protocol(_) => {
+                "check that the path is an `rdsd` socket, and that `rdsd` is not the older one"
+            }
+            Self::Exhausted(_) => "close unused sockets; `rds-cli info sockets` lists them",
+            Self::PortInUse { .. } | Self::PortReserved => {
+                "choose another port, or port 0 for any free one; `rds-cli info sockets` lists those in use"
+            }
+            Self::Unresolved { .. } | Self::NotAHost(_) => {
+                "write HOST:PORT, as in db1:4000, 192.0.2.7:4000 or [2001:db8::7]:4000"
+            }
+            Self::AddressFamily { .. } => {
+                "use the host's address of the same family as the daemon's --addr"
+            }
+            Self::NotConnected => "call `connect` first, or use `send_to`",
+            Self::TooLarge(_) => "split it: the pieces will arrive in order",
+            Self::BufferTooSmall { .. } => "it is still queued: receive it with a larger buffer",
+            Self::Congested(_) => {
+                "try again after `wait_for_room`, or when the descriptor is readable"
+            }
+            Self::Undelivered(reports) => match reports.first()?.fate() {
+                Fate::Refused(Refusal::NoSocket) => "start the receiver first, and check its port",
+                Fate::Expired => {
+                    "check that `rdsd` runs on that host, and that the receiver is reading"
+                }
+                _ => return None,
+            },
+            Self::TooManyReports => "read them with `take_report` or `flush`",
+            Self::TooManyEvents => "read them with `take_event` or `receive`",
+            Self::TooManyWatches => "end a watch first",
+            Self::Forked => "bind a new socket in the child",
+            _ => return None,
+        };
+        Some(hint.into())
+    }
+}
+
+fn is_refused(report: &Report) -> bool {
+    matches!(report.fate(), Fate::Refused(_))
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.problem())?;
+        self.hint().map_or(Ok(()), |hint| write!(f, "; {hint}"))
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Io(cause) => cause,
+            // Common on a busy socket, so it must not allocate.
+            Error::WouldBlock => ErrorKind::WouldBlock.into(),
+            other => Self::new(other.kind(), other),
+        }
+    }
+}
+
+impl Error {
+    pub(crate) fn from_os(cause: impl Into<io::Error>) -> Self {
+        let cause = cause.into();
+        match cause.kind() {
+            ErrorKind::Interrupted => Self::Interrupted,
+            ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => Self::DaemonGone,
+            _ => Self::Io(cause),
+        }
+    }
+}

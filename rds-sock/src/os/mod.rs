@@ -1,0 +1,9 @@
+//! What a client and the daemon both need from the operating system.
+
+pub(crate) mod fork;
+mod mapping;
+pub mod paths;
+mod spin;
+
+pub use mapping::Mapping;
+pub use spin::{SPIN_TIME, Spinner, monotonic_nanos};

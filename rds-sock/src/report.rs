@@ -1,0 +1,187 @@
+//! Datagram ids, and reports on the datagrams that were not delivered.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::SocketAddr;
+use std::ops::Range;
+
+use rds_proto::datagram::Fate;
+use rds_proto::local::record::ReportRecord;
+
+/// Names one datagram that a socket sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct DatagramId {
+    destination: SocketAddr,
+    sequence: u64,
+}
+
+impl DatagramId {
+    pub(crate) fn new(destination: SocketAddr, sequence: u64) -> Self {
+        Self {
+            destination,
+            sequence,
+        }
+    }
+
+    /// Where it was sent.
+    pub fn destination(&self) -> SocketAddr {
+        self.destination
+    }
+
+    /// Rises with each datagram to the same destination, usually by one. Datagrams to different
+    /// destinations may have the same number.
+    pub fn sequence(&self) -> u64 {
+        self.sequence
+    }
+}
+
+/// The common fate of one or more datagrams in a row to one destination.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    destination: SocketAddr,
+    sequences: Range<u64>,
+    fate: Fate,
+}
+
+impl Report {
+    /// Where they were sent.
+    pub fn destination(&self) -> SocketAddr {
+        self.destination
+    }
+
+    /// What became of them.
+    pub fn fate(&self) -> Fate {
+        self.fate
+    }
+
+    /// How many they are.
+    pub fn count(&self) -> u64 {
+        self.sequences.end - self.sequences.start
+    }
+
+    /// Whether `id` is one of them.
+    pub fn covers(&self, id: DatagramId) -> bool {
+        id.destination == self.destination && self.sequences.contains(&id.sequence)
+    }
+
+    /// Their ids, in the order sent.
+    pub fn ids(&self) -> impl Iterator<Item = DatagramId> + use<> {
+        let destination = self.destination;
+        self.sequences.clone().map(move |sequence| DatagramId {
+            destination,
+            sequence,
+        })
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            destination,
+            sequences: Range { start, end },
+            fate,
+        } = self;
+        match self.count() {
+            1 => write!(f, "datagram {start} to {destination}: {fate}"),
+            _ => write!(
+                f,
+                "datagrams {start} to {} for {destination}: {fate}",
+                end - 1
+            ),
+        }
+    }
+}
+
+/// Reports not yet read, with neighbours of one fate merged.
+#[derive(Debug, Default)]
+pub(crate) struct UnreadReports(BTreeMap<DatagramId, Report>);
+
+impl UnreadReports {
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub(crate) fn add(&mut self, record: ReportRecord) {
+        let ReportRecord {
+            destination,
+            fate,
+            first,
+            count,
+        } = record;
+        let id = |sequence| DatagramId {
+            destination,
+            sequence,
+        };
+        let mut end = first.saturating_add(count);
+        if let Some(after) = self.0.get(&id(end)).filter(|after| after.fate == fate) {
+            let start_of_after = std::mem::replace(&mut end, after.sequences.end);
+            self.0.remove(&id(start_of_after));
+        }
+        match self.0.range_mut(id(0)..id(first)).next_back() {
+            Some((_, before)) if before.fate == fate && before.sequences.end == first => {
+                before.sequences.end = end;
+            }
+            _ => {
+                self.0.insert(
+                    id(first),
+                    Report {
+                        destination,
+                        sequences: first..end,
+                        fate,
+                    },
+                );
+            }
+        }
+    }
+
+    pub(crate) fn take(&mut self, only: Option<SocketAddr>) -> Option<Report> {
+        let (&first, _) = match only {
+            Some(to) => self
+                .0
+                .range(DatagramId::new(to, 0)..=DatagramId::new(to, u64::MAX))
+                .next(),
+            None => self.0.first_key_value(),
+        }?;
+        self.0.remove(&first)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn merged(records: &[(u16, Fate, u64, u64)]) -> Vec<(u16, Fate, Range<u64>)> {
+        let mut reports = UnreadReports::default();
+        for &(port, fate, first, count) in records {
+            let destination = SocketAddr::from(([192, 0, 2, 1], port));
+            reports.add(ReportRecord {
+                destination,
+                fate,
+                first,
+                count,
+            });
+        }
+        std::iter::from_fn(|| reports.take(None))
+            .map(|report| (report.destination.port(), report.fate, report.sequences))
+            .collect()
+    }
+
+    #[test]
+    fn neighbours_of_one_fate_merge_in_any_order() {
+        let fate = Fate::Expired;
+        assert_eq!(
+            merged(&[(1, fate, 0, 2), (1, fate, 5, 1), (1, fate, 2, 3)]),
+            [(1, fate, 0..6)]
+        );
+    }
+
+    #[test]
+    fn a_gap_another_fate_or_another_destination_keeps_reports_apart() {
+        let (a, b) = (Fate::Expired, Fate::Unknown);
+        assert_eq!(
+            merged(&[(1, a, 0, 1), (1, a, 2, 1), (1, b, 3, 1), (2, b, 4, 1)]),
+            [(1, a, 0..1), (1, a, 2..3), (1, b, 3..4), (2, b, 4..5)]
+        );
+    }
+}

@@ -1,0 +1,132 @@
+//! Where everything lies in a socket's shared memory, and the limits that both sides know.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use rds_proto::datagram::MAX_DATAGRAM_BYTES;
+
+use super::{RingLayout, Word};
+
+/// The version of this layout and of the records in the rings.
+pub const VERSION: u16 = 1;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+/// How many destinations of one socket may have unsettled datagrams at once.
+pub const MAX_ROUTES: usize = 4096;
+
+/// How many unsettled bytes one socket may have, over all destinations.
+pub const MAX_UNSETTLED_BYTES: u64 = 256 << 20;
+
+/// How many peers and sockets one socket may watch.
+pub const MAX_WATCHES: usize = 4096;
+
+/// How many ranges of unread reports make `send` fail.
+pub const MAX_UNREAD_REPORTS: usize = 4096;
+
+/// How many events, passed over by calls that want datagrams, make those calls fail.
+pub const MAX_UNREAD_EVENTS: usize = 4096;
+
+/// The sizes that a send or receive buffer may have, and the one that it starts with.
+pub const BUFFER_BYTES: RangeInclusive<usize> = 4 * KIB..=64 * MIB;
+pub const DEFAULT_BUFFER_BYTES: usize = 4 * MIB;
+
+pub const DEFAULT_LINGER: Duration = Duration::from_secs(60);
+pub const MAX_LINGER: Duration = Duration::from_secs(24 * 60 * 60);
+
+const ROUTE_TABLE: usize = 4 * KIB;
+const ROUTE_BYTES: usize = 64;
+const RINGS: usize = 320 * KIB;
+
+/// From the daemon: what became of datagrams that were not delivered.
+pub const REPORTS: RingLayout = RingLayout {
+    words: 0,
+    data: RINGS,
+    capacity: 64 * KIB,
+    stride: 4 * KIB,
+};
+
+/// To the daemon: datagrams and watches. Its `producer_sleep` also covers the route table.
+pub const SEND: RingLayout = RingLayout {
+    words: RingLayout::WORD_BYTES,
+    data: REPORTS.data + REPORTS.capacity,
+    capacity: 4 * MIB,
+    stride: 32 * KIB,
+};
+
+/// From the daemon: runs of datagrams, and events.
+pub const RECEIVE: RingLayout = RingLayout {
+    words: 2 * RingLayout::WORD_BYTES,
+    data: SEND.data + SEND.capacity,
+    ..SEND
+};
+
+pub const TOTAL_BYTES: usize = RECEIVE.data + RECEIVE.capacity;
+
+const SETTINGS: usize = 3 * RingLayout::WORD_BYTES;
+
+/// The client changes it to have the daemon look at each route's `cancel_below`, and hurry the
+/// acknowledgements of what was sent so far.
+pub const ATTENTION: Word = Word(SETTINGS);
+
+/// The client's receive buffer, in bytes. The daemon sets it first.
+pub const RECEIVE_BUFFER: Word = Word(SETTINGS + 8);
+
+/// The client's linger time, in milliseconds. The daemon sets it first.
+pub const LINGER_MS: Word = Word(SETTINGS + 16);
+
+/// What the client has taken from the receive ring: bytes, headers included, and datagrams.
+pub const READ_BYTES: Word = Word(SETTINGS + 128);
+pub const READ_DATAGRAMS: Word = Word(SETTINGS + 136);
+
+/// The sum of every route's `settled_bytes`.
+pub const SETTLED_BYTES: Word = Word(SETTINGS + 256);
+
+/// One entry of the table of destinations. Its counts run on when it gets a new destination, which
+/// it does only while all that it sent is settled.
+#[derive(Clone, Copy, Debug)]
+pub struct Route(usize);
+
+impl Route {
+    pub const fn at(index: u16) -> Option<Self> {
+        if (index as usize) < MAX_ROUTES {
+            Some(Self(ROUTE_TABLE + index as usize * ROUTE_BYTES))
+        } else {
+            None
+        }
+    }
+
+    /// The offset of the destination's address, which the client writes.
+    pub const fn destination(self) -> usize {
+        self.0
+    }
+
+    /// By the client: added to a datagram's count on this route, it gives the datagram's id.
+    pub const fn id_offset(self) -> Word {
+        Word(self.0 + 24)
+    }
+
+    /// By the client: datagrams with a lower count are cancelled.
+    pub const fn cancel_below(self) -> Word {
+        Word(self.0 + 32)
+    }
+
+    /// By the daemon: the bytes, prefixes included, of the datagrams delivered or reported.
+    pub const fn settled_bytes(self) -> Word {
+        Word(self.0 + 40)
+    }
+
+    /// By the daemon: how many those are.
+    pub const fn settled_datagrams(self) -> Word {
+        Word(self.0 + 48)
+    }
+}
+
+const _: () = {
+    assert!(SETTLED_BYTES.0 + 8 <= ROUTE_TABLE);
+    assert!(ROUTE_TABLE + MAX_ROUTES * ROUTE_BYTES <= RINGS);
+    // Rings start on a page on any architecture.
+    assert!(RINGS.is_multiple_of(64 * KIB));
+    assert!(SEND.max_body_bytes() > MAX_DATAGRAM_BYTES + KIB);
+};

@@ -1,0 +1,404 @@
+//! The client's sending half: the send ring, the table of destinations, and reports.
+//!
+//! The daemon must always be able to drain the ring, or one dead host would hold up every other. So
+//! the sender counts what each destination has unsettled, and decides before it writes.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use rds_proto::codec::Field;
+use rds_proto::datagram::PREFIX_BYTES;
+use rds_proto::local::record::{ReportRecord, SendTag, Subject, Terms};
+
+use super::layout::{self, MAX_ROUTES, MAX_UNREAD_REPORTS, MAX_UNSETTLED_BYTES, Route};
+use super::{Consumer, Producer, Reservation, SharedMemory, Threshold};
+use crate::report::{DatagramId, Report, UnreadReports};
+
+/// With this many routes, an idle one is reused before another page of the table is touched.
+const ROUTES_BEFORE_REUSE: usize = 64;
+
+/// How many routes are tried for reuse while the table can still grow.
+const REUSE_TRIES: usize = 4;
+
+/// A budget below this can run out before the receiver acknowledges unasked.
+const SMALL_BUDGET_BYTES: u64 = 1 << 20;
+
+/// Why a datagram cannot be written now.
+#[derive(Clone, Copy, Debug)]
+pub enum SendBlock {
+    /// Its destination has a send buffer's worth unsettled.
+    Destination(Threshold),
+    /// The ring is full, or the socket is at its limit of bytes or of destinations.
+    Socket(Threshold),
+    /// Only reading them helps.
+    UnreadReports,
+}
+
+/// Leave to write one payload at `offset`, and then to commit it.
+#[derive(Clone, Copy, Debug)]
+pub struct Permit {
+    pub offset: usize,
+    payload_bytes: usize,
+    route: u16,
+    tag: SendTag,
+    reservation: Reservation,
+}
+
+/// What must be settled for a flush to end.
+#[derive(Debug)]
+pub struct FlushMark(Vec<(SocketAddr, Threshold)>);
+
+impl FlushMark {
+    /// A destination that is still awaited, if any.
+    pub fn awaited(&mut self, memory: &impl SharedMemory) -> Option<SocketAddr> {
+        while self
+            .0
+            .pop_if(|(_, settled)| settled.is_reached(memory))
+            .is_some()
+        {}
+        self.0.last().map(|&(destination, _)| destination)
+    }
+}
+
+#[derive(Debug)]
+struct RouteState {
+    shared: Route,
+    destination: SocketAddr,
+    sent_bytes: u64,
+    sent_datagrams: u64,
+    /// As last read: the shared word is read only when this would stop a send.
+    settled_bytes: u64,
+    id_offset: u64,
+}
+
+impl RouteState {
+    fn all_settled(&self) -> Threshold {
+        Threshold {
+            word: self.shared.settled_bytes(),
+            at_least: self.sent_bytes,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Sender {
+    ring: Producer,
+    report_ring: Consumer,
+    routes: Vec<RouteState>,
+    route_of: HashMap<SocketAddr, u16>,
+    last_route: u16,
+    reuse_hand: usize,
+    budget_bytes: u64,
+    sent_bytes: u64,
+    sent_datagrams: u64,
+    settled_bytes: u64,
+    /// `sent_bytes` when the daemon was last asked to hurry for a small budget.
+    hurried_at: u64,
+    reports: UnreadReports,
+    must_ring: bool,
+}
+
+impl Default for Sender {
+    fn default() -> Self {
+        Self {
+            ring: Producer::new(layout::SEND, 0),
+            report_ring: Consumer::new(layout::REPORTS, 0),
+            routes: Vec::new(),
+            route_of: HashMap::new(),
+            last_route: 0,
+            reuse_hand: 0,
+            budget_bytes: layout::DEFAULT_BUFFER_BYTES as u64,
+            sent_bytes: 0,
+            sent_datagrams: 0,
+            settled_bytes: 0,
+            hurried_at: 0,
+            reports: UnreadReports::default(),
+            must_ring: false,
+        }
+    }
+}
+
+impl Sender {
+    pub fn budget_bytes(&self) -> u64 {
+        self.budget_bytes
+    }
+
+    /// Sets how much each destination may have unsettled. The last datagram may overshoot it.
+    pub fn set_budget_bytes(&mut self, bytes: u64) {
+        self.budget_bytes = bytes;
+    }
+
+    /// Whether the calls since the last look require the daemon's doorbell to be rung.
+    #[inline]
+    pub fn take_doorbell(&mut self) -> bool {
+        std::mem::take(&mut self.must_ring)
+    }
+
+    /// Finds room for a payload of legal size.
+    #[inline]
+    pub fn reserve(
+        &mut self,
+        memory: &impl SharedMemory,
+        destination: SocketAddr,
+        payload_bytes: usize,
+        terms: Terms,
+    ) -> Result<Permit, SendBlock> {
+        let route = self.admit(memory, destination)?;
+        let (tag, terms_bytes) = if terms == Terms::NONE {
+            (SendTag::Datagram { route }, 0)
+        } else {
+            (SendTag::DatagramOnTerms { route }, Terms::BYTES)
+        };
+        let reservation = self
+            .ring
+            .reserve(memory, terms_bytes + payload_bytes)
+            .map_err(SendBlock::Socket)?;
+        if terms_bytes != 0 {
+            memory.write(reservation.offset, &terms.to_bytes::<{ Terms::BYTES }>());
+        }
+        let offset = reservation.offset + terms_bytes;
+        Ok(Permit {
+            offset,
+            payload_bytes,
+            route,
+            tag,
+            reservation,
+        })
+    }
+
+    /// Accepts the datagram of the latest permit. The daemon sees it after `publish`.
+    #[inline]
+    pub fn commit(&mut self, memory: &impl SharedMemory, permit: Permit) -> DatagramId {
+        self.ring
+            .commit(memory, permit.reservation, permit.tag.to_bits());
+        let bytes = (PREFIX_BYTES + permit.payload_bytes) as u64;
+        let route = &mut self.routes[usize::from(permit.route)];
+        let id = DatagramId::new(route.destination, route.sent_datagrams + route.id_offset);
+        route.sent_bytes += bytes;
+        route.sent_datagrams += 1;
+        self.sent_bytes += bytes;
+        self.sent_datagrams += 1;
+        id
+    }
+
+    #[inline]
+    pub fn publish(&mut self, memory: &impl SharedMemory) {
+        self.must_ring |= self.ring.publish(memory);
+    }
+
+    /// Checks every limit but the ring's, and returns the destination's route.
+    #[inline]
+    pub fn admit(
+        &mut self,
+        memory: &impl SharedMemory,
+        destination: SocketAddr,
+    ) -> Result<u16, SendBlock> {
+        self.collect_reports(memory);
+        if self.reports.len() >= MAX_UNREAD_REPORTS {
+            return Err(SendBlock::UnreadReports);
+        }
+        let index = match self.routes.get(usize::from(self.last_route)) {
+            Some(route) if route.destination == destination => self.last_route,
+            _ => self.switch_route(memory, destination)?,
+        };
+        let route = &self.routes[usize::from(index)];
+        if route.sent_bytes >= route.settled_bytes + self.budget_bytes
+            || self.sent_bytes >= self.settled_bytes + MAX_UNSETTLED_BYTES
+        {
+            self.recheck_budgets(memory, index)?;
+        }
+        Ok(index)
+    }
+
+    fn recheck_budgets(&mut self, memory: &impl SharedMemory, index: u16) -> Result<(), SendBlock> {
+        let route = &mut self.routes[usize::from(index)];
+        let word = route.shared.settled_bytes();
+        route.settled_bytes = memory.load(word, Acquire);
+        if route.sent_bytes >= route.settled_bytes + self.budget_bytes {
+            let at_least = route.sent_bytes - self.budget_bytes + 1;
+            if self.budget_bytes < SMALL_BUDGET_BYTES && self.hurried_at != self.sent_bytes {
+                self.hurried_at = self.sent_bytes;
+                self.call_attention(memory);
+            }
+            return Err(SendBlock::Destination(Threshold { word, at_least }));
+        }
+        self.settled_bytes = memory.load(layout::SETTLED_BYTES, Acquire);
+        if self.sent_bytes >= self.settled_bytes + MAX_UNSETTLED_BYTES {
+            return Err(Self::await_settling(self.settled_bytes));
+        }
+        Ok(())
+    }
+
+    fn await_settling(settled_bytes: u64) -> SendBlock {
+        SendBlock::Socket(Threshold {
+            word: layout::SETTLED_BYTES,
+            at_least: settled_bytes + 1,
+        })
+    }
+
+    fn switch_route(
+        &mut self,
+        memory: &impl SharedMemory,
+        destination: SocketAddr,
+    ) -> Result<u16, SendBlock> {
+        self.last_route = match self.route_of.get(&destination) {
+            Some(&index) => index,
+            None => self.assign_route(memory, destination)?,
+        };
+        Ok(self.last_route)
+    }
+
+    fn assign_route(
+        &mut self,
+        memory: &impl SharedMemory,
+        destination: SocketAddr,
+    ) -> Result<u16, SendBlock> {
+        // Read first: a route that settles during the search must end the wait.
+        let settled_bytes = memory.load(layout::SETTLED_BYTES, Acquire);
+        let index = match self.find_idle_route(memory) {
+            Some(index) => {
+                self.route_of.remove(&self.routes[index].destination);
+                index
+            }
+            None => {
+                let shared = Route::at(self.routes.len() as u16)
+                    .ok_or(Self::await_settling(settled_bytes))?;
+                self.routes.push(RouteState {
+                    shared,
+                    destination,
+                    sent_bytes: 0,
+                    sent_datagrams: 0,
+                    settled_bytes: 0,
+                    id_offset: 0,
+                });
+                self.routes.len() - 1
+            }
+        };
+        let route = &mut self.routes[index];
+        route.destination = destination;
+        // No id has passed the socket's count, so starting there keeps a destination's ids rising.
+        route.id_offset = self.sent_datagrams - route.sent_datagrams;
+        let address = destination.to_bytes::<{ SocketAddr::BYTES }>();
+        memory.write(route.shared.destination(), &address);
+        memory.store(route.shared.id_offset(), route.id_offset, Relaxed);
+        self.route_of.insert(destination, index as u16);
+        Ok(index as u16)
+    }
+
+    fn find_idle_route(&mut self, memory: &impl SharedMemory) -> Option<usize> {
+        let tries = match self.routes.len() {
+            ..ROUTES_BEFORE_REUSE => 0,
+            MAX_ROUTES => MAX_ROUTES,
+            _ => REUSE_TRIES,
+        };
+        (0..tries).find_map(|_| {
+            self.reuse_hand = (self.reuse_hand + 1) % self.routes.len();
+            let idle = self.routes[self.reuse_hand]
+                .all_settled()
+                .is_reached(memory);
+            idle.then_some(self.reuse_hand)
+        })
+    }
+
+    /// Starts or ends a watch.
+    pub fn watch(
+        &mut self,
+        memory: &impl SharedMemory,
+        subject: Subject,
+        wanted: bool,
+    ) -> Result<(), Threshold> {
+        let reservation = self.ring.reserve(memory, Subject::BYTES)?;
+        memory.write(
+            reservation.offset,
+            &subject.to_bytes::<{ Subject::BYTES }>(),
+        );
+        let tag = if wanted {
+            SendTag::Watch
+        } else {
+            SendTag::Unwatch
+        };
+        self.ring.commit(memory, reservation, tag.to_bits());
+        self.publish(memory);
+        Ok(())
+    }
+
+    /// Marks what has been sent so far, to one destination or to all, and has the daemon hurry.
+    pub fn begin_flush(
+        &mut self,
+        memory: &impl SharedMemory,
+        only: Option<SocketAddr>,
+    ) -> FlushMark {
+        let awaited: Vec<_> = (self.routes.iter())
+            .filter(|route| only.is_none_or(|only| only == route.destination))
+            .map(|route| (route.destination, route.all_settled()))
+            .filter(|(_, settled)| !settled.is_reached(memory))
+            .collect();
+        if !awaited.is_empty() {
+            self.call_attention(memory);
+        }
+        FlushMark(awaited)
+    }
+
+    /// Cancels what has been sent to `destination`. The mark is reached once the daemon has done so.
+    pub fn begin_cancel(
+        &mut self,
+        memory: &impl SharedMemory,
+        destination: SocketAddr,
+    ) -> FlushMark {
+        if let Some(&index) = self.route_of.get(&destination) {
+            let route = &self.routes[usize::from(index)];
+            memory.store(route.shared.cancel_below(), route.sent_datagrams, Relaxed);
+        }
+        self.begin_flush(memory, Some(destination))
+    }
+
+    /// Bypasses the ring, which may be full at the very time that a cancel is wanted.
+    pub fn call_attention(&mut self, memory: &impl SharedMemory) {
+        let calls = memory.load(layout::ATTENTION, Relaxed);
+        memory.store(layout::ATTENTION, calls.wrapping_add(1), Release);
+        self.must_ring |= layout::SEND.consumer_sleep().take(memory);
+    }
+
+    /// Tells the daemon that nothing more will be sent.
+    pub fn close(&mut self, memory: &impl SharedMemory) {
+        self.must_ring |= self.ring.close(memory);
+    }
+
+    /// The daemon settles a datagram only once its report is in the ring, so after a reached mark
+    /// this finds every report that the mark covers.
+    #[inline]
+    pub fn collect_reports(&mut self, memory: &impl SharedMemory) {
+        if memory.load(layout::REPORTS.tail(), Relaxed) != self.report_ring.head() {
+            self.drain_report_ring(memory);
+        }
+    }
+
+    #[cold]
+    fn drain_report_ring(&mut self, memory: &impl SharedMemory) {
+        while let Ok(Some(record)) = self.report_ring.peek(memory) {
+            let bytes = memory.read_array::<{ ReportRecord::BYTES }>(record.offset);
+            if let Ok(report) = ReportRecord::from_bytes(&bytes) {
+                self.reports.add(report);
+            }
+            self.report_ring.advance(record);
+        }
+        self.must_ring |= self.report_ring.release(memory);
+    }
+
+    /// Whether collected reports are waiting to be taken.
+    #[inline]
+    pub fn has_reports(&self) -> bool {
+        self.reports.len() != 0
+    }
+
+    /// Takes an unread report, about one destination or about any.
+    pub fn take_report(
+        &mut self,
+        memory: &impl SharedMemory,
+        only: Option<SocketAddr>,
+    ) -> Option<Report> {
+        self.collect_reports(memory);
+        self.reports.take(only)
+    }
+}

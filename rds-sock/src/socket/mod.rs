@@ -1,0 +1,327 @@
+//! The socket: binding, options and closing. Its other calls are in the modules beside this one.
+
+mod doorbell;
+mod readiness;
+mod receive;
+mod send;
+mod wait;
+mod watch;
+
+use std::collections::HashSet;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use rds_proto::datagram::SocketId;
+use rds_proto::local::record::Subject;
+use rds_proto::local::{Reply, Request};
+
+use self::doorbell::Doorbell;
+use self::readiness::Readiness;
+use self::receive::Inbox;
+pub use self::send::SendOptions;
+use self::wait::Patience;
+use crate::os::fork::ProcessMark;
+use crate::os::{Mapping, Spinner};
+use crate::shared::{Sender, SharedMemory, layout};
+use crate::{DaemonClient, Error, Result, ToDestination};
+
+/// A reliable datagram socket.
+///
+/// Every datagram that a send accepts is delivered to the receiving socket's queue, once and in the
+/// order sent to that destination, or is reported: see [`flush`](Self::flush) and
+/// [`take_report`](Self::take_report).
+///
+/// Any number of threads may use it at once. It starts no thread of its own.
+///
+/// # Polling
+///
+/// The socket's descriptor ([`AsFd`](std::os::fd::AsFd)) works with `poll`, `select` and `epoll`,
+/// level- or edge-triggered. Wait for it to be **readable**, for sending too. It is readable while
+/// there is a datagram or an event to receive, a report to take, or room at a destination where a
+/// non-blocking send failed ([`take_room`](Self::take_room)). It may be readable for nothing, until
+/// the next call that finds nothing.
+///
+/// # Closing
+///
+/// Dropping the socket is [`close`](Self::close): what it sent is still delivered.
+#[derive(Debug)]
+pub struct RdsSocket {
+    addr: SocketAddr,
+    id: SocketId,
+    memory: Mapping,
+    sender: Mutex<Sender>,
+    inbox: Mutex<Inbox>,
+    watched: Mutex<HashSet<Subject>>,
+    default_destination: Mutex<Option<SocketAddr>>,
+    doorbell: Doorbell,
+    readiness: Readiness,
+    spinner: Spinner,
+    process: ProcessMark,
+    nonblocking: AtomicBool,
+    read_timeout: OptionalDuration,
+    write_timeout: OptionalDuration,
+    time_to_live: OptionalDuration,
+    closed: bool,
+}
+
+impl RdsSocket {
+    /// Binds `port` on this host's daemon. Port 0 picks a free one.
+    ///
+    /// The daemon is the one at `$RDS_SOCKET` if that is set, else this user's own, else the
+    /// system's. RDS ports are apart from those of TCP and UDP.
+    pub fn bind(port: u16) -> Result<Self> {
+        Self::bind_through(DaemonClient::connect(None)?, port)
+    }
+
+    /// Binds `port` on the daemon whose Unix socket is at `daemon`.
+    pub fn bind_at(daemon: impl AsRef<Path>, port: u16) -> Result<Self> {
+        Self::bind_through(DaemonClient::connect(Some(daemon.as_ref()))?, port)
+    }
+
+    fn bind_through(mut daemon: DaemonClient, port: u16) -> Result<Self> {
+        let Reply::Bound {
+            addr,
+            id,
+            layout: layout::VERSION,
+        } = daemon.ask(&Request::Bind {
+            port,
+            layout: layout::VERSION,
+        })?
+        else {
+            return Err(Error::Protocol(
+                "it did not answer the bind as asked".into(),
+            ));
+        };
+        let (stream, memory_file) = daemon.into_parts()?;
+        Ok(Self {
+            addr,
+            id,
+            memory: Mapping::open(&memory_file).map_err(Error::Io)?,
+            sender: Mutex::default(),
+            inbox: Mutex::default(),
+            watched: Mutex::default(),
+            default_destination: Mutex::default(),
+            readiness: Readiness::new(&stream).map_err(Error::Io)?,
+            doorbell: Doorbell::new(stream),
+            spinner: Spinner::default(),
+            process: ProcessMark::new(),
+            nonblocking: AtomicBool::new(false),
+            read_timeout: OptionalDuration::default(),
+            write_timeout: OptionalDuration::default(),
+            time_to_live: OptionalDuration::default(),
+            closed: false,
+        })
+    }
+
+    /// The node's address and this socket's port.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.addr
+    }
+
+    /// This bind's id, which receivers see.
+    pub fn id(&self) -> SocketId {
+        self.id
+    }
+
+    /// The address that a send to `destination` would go to, and that reports would name.
+    #[inline]
+    pub fn resolve(&self, destination: impl ToDestination) -> Result<SocketAddr> {
+        destination.resolve(self.addr.ip())
+    }
+
+    /// Sets where [`send`](Self::send) sends. As in Linux's RDS, nothing is sent, and datagrams
+    /// from other addresses still arrive.
+    pub fn connect(&self, destination: impl ToDestination) -> Result<()> {
+        self.check_process()?;
+        *lock(&self.default_destination) = Some(self.resolve(destination)?);
+        Ok(())
+    }
+
+    /// The destination that [`connect`](Self::connect) set.
+    #[inline]
+    pub fn peer_addr(&self) -> Result<SocketAddr> {
+        self.check_process()?;
+        lock(&self.default_destination).ok_or(Error::NotConnected)
+    }
+
+    /// Makes sends and receives fail with [`Error::Congested`] or [`Error::WouldBlock`] where they
+    /// would wait.
+    pub fn set_nonblocking(&self, nonblocking: bool) -> Result<()> {
+        self.check_process()?;
+        self.nonblocking.store(nonblocking, Relaxed);
+        Ok(())
+    }
+
+    /// Limits how long a receive waits. `None`, the default, is for ever.
+    pub fn set_read_timeout(&self, timeout: Option<Duration>) -> Result<()> {
+        self.set_duration(&self.read_timeout, timeout)
+    }
+
+    /// How long a receive waits.
+    pub fn read_timeout(&self) -> Option<Duration> {
+        self.read_timeout.get()
+    }
+
+    /// Limits how long a send waits for room, and a flush for delivery. `None`, the default, is for
+    /// ever.
+    pub fn set_write_timeout(&self, timeout: Option<Duration>) -> Result<()> {
+        self.set_duration(&self.write_timeout, timeout)
+    }
+
+    /// How long a send or a flush waits.
+    pub fn write_timeout(&self) -> Option<Duration> {
+        self.write_timeout.get()
+    }
+
+    /// Gives each later datagram a deadline, this long after its send. If it is not delivered by
+    /// then it is reported. With `None`, the default, datagrams wait while the socket is open.
+    pub fn set_time_to_live(&self, time_to_live: Option<Duration>) -> Result<()> {
+        self.set_duration(&self.time_to_live, time_to_live)
+    }
+
+    /// How long a datagram has to be delivered.
+    pub fn time_to_live(&self) -> Option<Duration> {
+        self.time_to_live.get()
+    }
+
+    fn set_duration(&self, option: &OptionalDuration, value: Option<Duration>) -> Result<()> {
+        self.check_process()?;
+        option.set(value);
+        Ok(())
+    }
+
+    /// Sets how long undelivered datagrams live on after the socket closes or its process dies: 60
+    /// seconds by default, and at most a day.
+    pub fn set_linger(&self, linger: Duration) -> Result<()> {
+        self.check_process()?;
+        if linger > layout::MAX_LINGER {
+            return Err(Error::InvalidOption(format!(
+                "a linger time of {linger:?} is over the limit of a day"
+            )));
+        }
+        self.memory
+            .store(layout::LINGER_MS, linger.as_millis() as u64, Relaxed);
+        Ok(())
+    }
+
+    /// How long undelivered datagrams live on after a close.
+    pub fn linger(&self) -> Duration {
+        Duration::from_millis(self.memory.load(layout::LINGER_MS, Relaxed))
+    }
+
+    /// Sets how many bytes may be on their way to **each** destination before a send to it waits:
+    /// 4 MiB by default, from 4 KiB to 64 MiB. A datagram of any legal size can always be sent.
+    pub fn set_send_buffer_size(&self, bytes: usize) -> Result<()> {
+        let bytes = self.check_buffer_size(bytes)?;
+        self.with_sender(|sender| sender.set_budget_bytes(bytes));
+        Ok(())
+    }
+
+    /// How many bytes may be on their way to each destination.
+    pub fn send_buffer_size(&self) -> Result<usize> {
+        self.check_process()?;
+        Ok(lock(&self.sender).budget_bytes() as usize)
+    }
+
+    /// Sets how many unread bytes make this port congested, which holds its senders back: 4 MiB by
+    /// default, from 4 KiB to 64 MiB. What they already had credit for still arrives.
+    pub fn set_recv_buffer_size(&self, bytes: usize) -> Result<()> {
+        self.memory.store(
+            layout::RECEIVE_BUFFER,
+            self.check_buffer_size(bytes)?,
+            Relaxed,
+        );
+        self.with_sender(|sender| sender.call_attention(&self.memory));
+        Ok(())
+    }
+
+    /// How many unread bytes make this port congested.
+    pub fn recv_buffer_size(&self) -> Result<usize> {
+        self.check_process()?;
+        Ok(self.memory.load(layout::RECEIVE_BUFFER, Relaxed) as usize)
+    }
+
+    fn check_buffer_size(&self, bytes: usize) -> Result<u64> {
+        self.check_process()?;
+        if !layout::BUFFER_BYTES.contains(&bytes) {
+            return Err(Error::InvalidOption(format!(
+                "a buffer of {bytes} bytes is not between 4 KiB and 64 MiB"
+            )));
+        }
+        Ok(bytes as u64)
+    }
+
+    /// Frees the port, and discards the datagrams not yet read.
+    ///
+    /// It waits until the daemon has stored all that was sent, for at most the linger time. Those
+    /// datagrams then have the linger time to be delivered, and the daemon logs any that fail. To
+    /// learn their fate yourself, [`flush`](Self::flush) first.
+    pub fn close(mut self) -> Result<()> {
+        self.shut_down()
+    }
+
+    fn shut_down(&mut self) -> Result<()> {
+        self.check_process()?;
+        if std::mem::replace(&mut self.closed, true) {
+            return Ok(());
+        }
+        self.with_sender(|sender| sender.close(&self.memory));
+        // Even with no linger time, the port should be free on return.
+        let patience = Patience::within(Some(self.linger().max(Duration::from_secs(1))));
+        self.doorbell.wait_for_hang_up(patience.deadline())?;
+        if layout::SEND.is_unread(&self.memory) {
+            return Err(Error::DaemonGone);
+        }
+        Ok(())
+    }
+
+    /// A forked child shares the rings but not our positions in them, and its locks may be held by
+    /// threads that it does not have. So every call checks this first.
+    #[inline]
+    fn check_process(&self) -> Result<()> {
+        if self.process.is_inherited() {
+            Err(Error::Forked)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Drop for RdsSocket {
+    fn drop(&mut self) {
+        // Those who want to hear of a failure call `close`.
+        let _ = self.shut_down();
+    }
+}
+
+/// A caller's closure may panic under a lock, but only at points where our state is whole.
+#[inline]
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// An `Option<Duration>` that threads can share. Zero stands for `None`, and the rest are one more
+/// than their nanoseconds.
+#[derive(Debug, Default)]
+struct OptionalDuration(AtomicU64);
+
+impl OptionalDuration {
+    #[inline]
+    fn get(&self) -> Option<Duration> {
+        self.0
+            .load(Relaxed)
+            .checked_sub(1)
+            .map(Duration::from_nanos)
+    }
+
+    fn set(&self, value: Option<Duration>) {
+        self.0.store(
+            value.map_or(0, |value| wait::nanos(value).saturating_add(1)),
+            Relaxed,
+        );
+    }
+}

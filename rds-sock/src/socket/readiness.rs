@@ -1,0 +1,199 @@
+//! The descriptor that an application polls.
+//!
+//! It is an epoll set of two: the doorbell, which the daemon makes readable, and an eventfd, which
+//! we keep readable for as long as there is something to do. It learns what there is from shared
+//! words and atomics, never under the sender's or the receiver's lock, so a closure that runs under
+//! one of those may use the other half of the socket.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use rustix::event::{EventfdFlags, epoll, eventfd};
+
+use super::{RdsSocket, lock};
+use crate::Result;
+use crate::shared::{Threshold, layout};
+
+/// How many destinations' room is awaited at once. Past it, the first is announced early.
+const MAX_AWAITED: usize = 2 * layout::MAX_ROUTES;
+
+/// A set of reasons to be readable.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Ready(u8);
+
+impl Ready {
+    pub(super) const NOTHING: Self = Self(0);
+    pub(super) const INPUT: Self = Self(1);
+    pub(super) const REPORT: Self = Self(2);
+    pub(super) const ROOM: Self = Self(4);
+
+    fn with(self, other: Self, wanted: bool) -> Self {
+        if wanted { Self(self.0 | other.0) } else { self }
+    }
+
+    fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+}
+
+#[derive(Debug, Default)]
+struct Shown {
+    ready: Ready,
+    /// The doorbell's count when `ready` was found.
+    rings: u64,
+    /// Destinations where a non-blocking send failed, and when each has room.
+    awaited: BTreeMap<SocketAddr, Threshold>,
+}
+
+#[derive(Debug)]
+pub(super) struct Readiness {
+    set: OwnedFd,
+    level: OwnedFd,
+    /// Until somebody asks for the descriptor, none of this costs a system call.
+    in_use: AtomicBool,
+    awaits_room: AtomicBool,
+    pub(super) holds_reports: AtomicBool,
+    pub(super) holds_events: AtomicBool,
+    shown: Mutex<Shown>,
+}
+
+impl Readiness {
+    pub(super) fn new(doorbell: &UnixStream) -> io::Result<Self> {
+        let set = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let level = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        for member in [doorbell.as_fd(), level.as_fd()] {
+            epoll::add(
+                &set,
+                member,
+                epoll::EventData::new_u64(0),
+                epoll::EventFlags::IN,
+            )?;
+        }
+        Ok(Self {
+            set,
+            level,
+            in_use: AtomicBool::new(false),
+            awaits_room: AtomicBool::new(false),
+            holds_reports: AtomicBool::new(false),
+            holds_events: AtomicBool::new(false),
+            shown: Mutex::default(),
+        })
+    }
+
+    #[inline]
+    pub(super) fn is_in_use(&self) -> bool {
+        self.in_use.load(SeqCst)
+    }
+}
+
+impl RdsSocket {
+    /// A destination that has room again, after a non-blocking send to it failed. It never waits.
+    ///
+    /// The descriptor stays readable until each such destination is taken here, or sent to.
+    pub fn take_room(&self) -> Result<Option<SocketAddr>> {
+        self.check_process()?;
+        let mut shown = lock(&self.readiness.shown);
+        let found = self.find_room(&shown);
+        found.map(|destination| shown.awaited.remove(&destination));
+        drop(shown);
+        self.show_readiness(Ready::ROOM);
+        Ok(found)
+    }
+
+    fn find_room(&self, shown: &Shown) -> Option<SocketAddr> {
+        let crowded = shown.awaited.len() >= MAX_AWAITED;
+        let (&destination, _) = shown
+            .awaited
+            .iter()
+            .find(|(_, room)| crowded || room.is_reached(&self.memory))?;
+        Some(destination)
+    }
+
+    /// Notes that a non-blocking send failed, and when it could succeed.
+    pub(super) fn await_room(&self, destination: SocketAddr, room: Threshold) {
+        let mut shown = lock(&self.readiness.shown);
+        if shown.awaited.len() >= MAX_AWAITED {
+            // Nobody is taking them, and the descriptor is readable already.
+            shown.awaited.pop_last();
+        }
+        shown.awaited.insert(destination, room);
+        self.readiness.awaits_room.store(true, Relaxed);
+        drop(shown);
+        self.show_readiness(Ready::ROOM);
+    }
+
+    /// Notes that a send succeeded.
+    #[inline]
+    pub(super) fn used_room(&self, destination: SocketAddr) {
+        if self.readiness.awaits_room.load(Relaxed) {
+            let mut shown = lock(&self.readiness.shown);
+            let was_awaited = shown.awaited.remove(&destination).is_some();
+            self.readiness
+                .awaits_room
+                .store(!shown.awaited.is_empty(), Relaxed);
+            drop(shown);
+            if was_awaited {
+                self.show_readiness(Ready::NOTHING);
+            }
+        }
+    }
+
+    /// Brings the descriptor up to date. `exhausted` is what the caller has just found none of: if
+    /// there is some now, an edge-triggered poller needs a new edge.
+    pub(super) fn show_readiness(&self, exhausted: Ready) {
+        let readiness = &self.readiness;
+        if !readiness.is_in_use() {
+            return;
+        }
+        let mut shown = lock(&readiness.shown);
+        let rings = self.doorbell.drain();
+        layout::RECEIVE.consumer_sleep().raise(&self.memory);
+        layout::REPORTS.consumer_sleep().raise(&self.memory);
+        if !shown.awaited.is_empty() {
+            layout::SEND.producer_sleep().raise(&self.memory);
+        }
+        let input = layout::RECEIVE.is_unread(&self.memory) || readiness.holds_events.load(SeqCst);
+        let report =
+            layout::REPORTS.is_unread(&self.memory) || readiness.holds_reports.load(SeqCst);
+        let ready = Ready::NOTHING
+            .with(Ready::INPUT, input)
+            .with(Ready::REPORT, report)
+            .with(Ready::ROOM, self.find_room(&shown).is_some());
+
+        // A wake-up that was read from the doorbell took its edge with it.
+        let known = if rings == shown.rings {
+            shown.ready.without(exhausted)
+        } else {
+            Ready::NOTHING
+        };
+        // Neither call can fail: the counter cannot fill, and is not zero when read.
+        if ready.without(known) != Ready::NOTHING {
+            let _ = rustix::io::write(&readiness.level, &1u64.to_ne_bytes());
+        } else if ready == Ready::NOTHING && shown.ready != Ready::NOTHING {
+            let _ = rustix::io::read(&readiness.level, &mut [0; 8]);
+        }
+        (shown.ready, shown.rings) = (ready, rings);
+    }
+}
+
+impl AsFd for RdsSocket {
+    /// The descriptor to poll for reading. It must not be read or written.
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        if !self.process.is_inherited() && !self.readiness.in_use.swap(true, SeqCst) {
+            self.show_readiness(Ready::NOTHING);
+        }
+        self.readiness.set.as_fd()
+    }
+}
+
+impl AsRawFd for RdsSocket {
+    fn as_raw_fd(&self) -> RawFd {
+        self.as_fd().as_raw_fd()
+    }
+}

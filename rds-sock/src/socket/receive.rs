@@ -1,0 +1,268 @@
+//! Receiving datagrams and events.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use rds_proto::local::record::Subject;
+
+use super::readiness::Ready;
+use super::wait::{Attempt, FOR_INPUT, Patience};
+use super::{RdsSocket, lock};
+use crate::os::Mapping;
+use crate::shared::layout::{self, MAX_UNREAD_EVENTS};
+use crate::shared::{Datagram, Input, Receiver, RingError, SharedMemory};
+use crate::{Error, Event, Received, Result};
+
+#[derive(Debug, Default)]
+pub(super) struct Inbox {
+    ring: Receiver,
+    /// Events that calls for datagrams passed over.
+    events: VecDeque<Event>,
+}
+
+impl Inbox {
+    #[inline]
+    fn peek(&mut self, memory: &Mapping) -> Result<Option<&Input>> {
+        self.ring.peek(memory).map_err(|error| match error {
+            RingError::Closed => Error::DaemonGone,
+            RingError::Corrupt { what, value } => {
+                Error::Protocol(format!("{value} is not a valid {what}"))
+            }
+        })
+    }
+
+    /// The next datagram. Events before it are set aside.
+    #[inline]
+    fn peek_datagram(&mut self, memory: &Mapping) -> Result<Option<Datagram>> {
+        loop {
+            match self.peek(memory)? {
+                None => return Ok(None),
+                Some(&Input::Datagram(datagram)) => return Ok(Some(datagram)),
+                Some(&Input::Event(event)) => self.set_aside(memory, event)?,
+            }
+        }
+    }
+
+    #[cold]
+    fn set_aside(&mut self, memory: &Mapping, event: Event) -> Result<()> {
+        if self.events.len() >= MAX_UNREAD_EVENTS {
+            return Err(Error::TooManyEvents);
+        }
+        self.events.push_back(event);
+        self.ring.consume(memory);
+        Ok(())
+    }
+
+    /// The next event, unless a datagram comes first.
+    fn take_event(&mut self, memory: &Mapping) -> Result<Option<Event>> {
+        if self.events.is_empty()
+            && let Some(&Input::Event(event)) = self.peek(memory)?
+        {
+            self.set_aside(memory, event)?;
+        }
+        Ok(self.events.pop_front())
+    }
+
+    /// Hands the next datagram to `take`, and moves past it if that succeeds.
+    #[inline]
+    fn take_datagram<T>(
+        &mut self,
+        memory: &Mapping,
+        take: impl FnOnce(Datagram) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let Some(datagram) = self.peek_datagram(memory)? else {
+            return Ok(None);
+        };
+        let taken = take(datagram)?;
+        self.ring.consume(memory);
+        Ok(Some(taken))
+    }
+}
+
+impl RdsSocket {
+    /// Waits for a datagram, copies it into `buf`, and returns its length and its sender.
+    ///
+    /// It never truncates: a datagram that does not fit stays queued, and the error gives its
+    /// length. Events that come before it are kept for [`take_event`](Self::take_event).
+    #[inline]
+    pub fn recv_from(&self, buf: &mut [u8]) -> Result<(usize, SocketAddr)> {
+        self.await_input(Self::read_patience, |inbox| {
+            inbox.take_datagram(&self.memory, |datagram| self.copy(datagram, buf))
+        })
+    }
+
+    /// Like [`recv_from`](Self::recv_from), but it never waits.
+    pub fn try_recv_from(&self, buf: &mut [u8]) -> Result<(usize, SocketAddr)> {
+        self.await_input(
+            |_| Patience::None,
+            |inbox| inbox.take_datagram(&self.memory, |datagram| self.copy(datagram, buf)),
+        )
+    }
+
+    /// Like [`recv_from`](Self::recv_from), without the sender.
+    #[inline]
+    pub fn recv(&self, buf: &mut [u8]) -> Result<usize> {
+        Ok(self.recv_from(buf)?.0)
+    }
+
+    /// Like [`recv_from`](Self::recv_from), but the datagram stays queued.
+    pub fn peek_from(&self, buf: &mut [u8]) -> Result<(usize, SocketAddr)> {
+        self.await_input(Self::read_patience, |inbox| {
+            inbox
+                .peek_datagram(&self.memory)?
+                .map(|datagram| self.copy(datagram, buf))
+                .transpose()
+        })
+    }
+
+    /// Like [`peek_from`](Self::peek_from), without the sender.
+    pub fn peek(&self, buf: &mut [u8]) -> Result<usize> {
+        Ok(self.peek_from(buf)?.0)
+    }
+
+    /// Waits for a datagram, and lends it to `read` straight from the shared memory.
+    ///
+    /// `read` may send on this socket, but not receive: other receives wait while it runs.
+    #[inline]
+    pub fn recv_in_place<T>(&self, read: impl FnOnce(&[u8], SocketAddr) -> T) -> Result<T> {
+        let mut read = Some(read);
+        self.await_input(Self::read_patience, |inbox| {
+            let lent = inbox.take_datagram(&self.memory, |datagram| {
+                Ok(read.take().map(|read| self.lend(datagram, read)))
+            });
+            lent.map(Option::flatten)
+        })
+    }
+
+    /// Waits for a datagram, then lends `read` each that is already queued, up to `limit`, and
+    /// returns how many. The rules of [`recv_in_place`](Self::recv_in_place) apply.
+    pub fn recv_batch(
+        &self,
+        limit: usize,
+        mut read: impl FnMut(&[u8], SocketAddr),
+    ) -> Result<usize> {
+        self.await_input(Self::read_patience, |inbox| {
+            for taken in 0..limit {
+                let lend = |datagram| {
+                    self.lend(datagram, &mut read);
+                    Ok(())
+                };
+                match inbox.take_datagram(&self.memory, lend) {
+                    Ok(Some(())) => {}
+                    // An error stays, for the next call to find.
+                    _ if taken > 0 => return Ok(Some(taken)),
+                    nothing => return nothing.map(|_| None),
+                }
+            }
+            Ok(Some(limit))
+        })
+    }
+
+    /// Waits for a datagram or an event, whichever comes next. A datagram is copied into `buf`, as
+    /// by [`recv_from`](Self::recv_from).
+    pub fn receive(&self, buf: &mut [u8]) -> Result<Received> {
+        let received = self.await_input(Self::read_patience, |inbox| {
+            if let Some(event) = inbox.events.pop_front() {
+                return Ok(Some(Received::Event(event)));
+            }
+            let received = match inbox.peek(&self.memory)? {
+                None => return Ok(None),
+                Some(&Input::Event(event)) => Received::Event(event),
+                Some(&Input::Datagram(datagram)) => {
+                    let (len, from) = self.copy(datagram, buf)?;
+                    Received::Datagram {
+                        len,
+                        from,
+                        sender: datagram.sender,
+                    }
+                }
+            };
+            inbox.ring.consume(&self.memory);
+            Ok(Some(received))
+        })?;
+        if let Received::Event(event) = received {
+            self.end_spent_watch(event);
+        }
+        Ok(received)
+    }
+
+    /// Takes the next event, unless an unread datagram comes before it. It never waits.
+    pub fn take_event(&self) -> Result<Option<Event>> {
+        self.check_process()?;
+        let event = self.with_inbox(|inbox| inbox.take_event(&self.memory))?;
+        event.inspect(|&event| self.end_spent_watch(event));
+        Ok(event)
+    }
+
+    fn end_spent_watch(&self, event: Event) {
+        if let Event::SocketClosed { addr, id } = event {
+            lock(&self.watched).remove(&Subject::Socket { addr, id });
+        }
+    }
+
+    #[inline]
+    fn copy(&self, datagram: Datagram, buf: &mut [u8]) -> Result<(usize, SocketAddr)> {
+        if datagram.len > buf.len() {
+            return Err(Error::BufferTooSmall {
+                needed: datagram.len,
+                capacity: buf.len(),
+            });
+        }
+        self.memory.read(datagram.offset, &mut buf[..datagram.len]);
+        Ok((datagram.len, datagram.from))
+    }
+
+    #[inline]
+    fn lend<T>(&self, datagram: Datagram, read: impl FnOnce(&[u8], SocketAddr) -> T) -> T {
+        self.memory
+            .lend_received(datagram.offset, datagram.len, |payload| {
+                read(payload, datagram.from)
+            })
+    }
+
+    #[inline]
+    fn await_input<T>(
+        &self,
+        patience: impl FnOnce(&Self) -> Patience,
+        mut take: impl FnMut(&mut Inbox) -> Result<Option<T>>,
+    ) -> Result<T> {
+        self.check_process()?;
+        match self.with_inbox(&mut take)? {
+            Some(taken) => Ok(taken),
+            None => self.wait(FOR_INPUT, patience(self), || {
+                Ok(self
+                    .with_inbox(&mut take)?
+                    .map_or(Attempt::Blocked(None), Attempt::Done))
+            }),
+        }
+    }
+
+    /// Runs `take` under the receiver's lock, then makes the system calls that it calls for.
+    #[inline]
+    fn with_inbox<T>(
+        &self,
+        take: impl FnOnce(&mut Inbox) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let mut inbox = lock(&self.inbox);
+        let taken = take(&mut inbox);
+        let must_ring = inbox.ring.take_doorbell();
+        let holds_events = !inbox.events.is_empty();
+        let events_changed = holds_events != self.readiness.holds_events.load(Relaxed);
+        if events_changed {
+            self.readiness.holds_events.store(holds_events, SeqCst);
+        }
+        drop(inbox);
+        if must_ring {
+            self.doorbell.ring();
+        }
+        if self.readiness.is_in_use()
+            && (events_changed
+                || matches!(taken, Ok(None))
+                || !layout::RECEIVE.is_unread(&self.memory))
+        {
+            self.show_readiness(Ready::INPUT);
+        }
+        taken
+    }
+}

@@ -1,0 +1,314 @@
+//! Sending, and learning what became of what was sent.
+
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
+
+use rds_proto::datagram::{MAX_DATAGRAM_BYTES, SocketId};
+use rds_proto::local::record::Terms;
+
+use super::readiness::Ready;
+use super::wait::{Attempt, FOR_ROOM, Patience, nanos};
+use super::{RdsSocket, lock};
+use crate::os::monotonic_nanos;
+use crate::shared::{FlushMark, SendBlock, Sender, SharedMemory, Threshold};
+use crate::{DatagramId, Error, Report, Result, ToDestination};
+
+/// Deadlines are rounded up to this, so that datagrams sent together can travel together.
+const DEADLINE_STEP_NANOS: u64 = 1_000_000;
+
+/// Conditions for one datagram: see [`RdsSocket::send_with`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SendOptions {
+    time_to_live: Option<Duration>,
+    pin: Option<SocketId>,
+}
+
+impl SendOptions {
+    /// No conditions but the socket's own.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Gives the datagram a deadline, in place of the socket's
+    /// [`time_to_live`](RdsSocket::set_time_to_live).
+    #[must_use]
+    pub fn time_to_live(self, time_to_live: Duration) -> Self {
+        Self {
+            time_to_live: Some(time_to_live),
+            ..self
+        }
+    }
+
+    /// Lets only this socket take the datagram: a later owner of the port refuses it.
+    #[must_use]
+    pub fn pinned_to(self, receiver: SocketId) -> Self {
+        Self {
+            pin: Some(receiver),
+            ..self
+        }
+    }
+}
+
+impl RdsSocket {
+    /// Accepts `payload` as one datagram for `destination`, and returns its length.
+    ///
+    /// It waits only if that destination has a send buffer's worth of datagrams on their way.
+    #[inline]
+    pub fn send_to(&self, payload: &[u8], destination: impl ToDestination) -> Result<usize> {
+        self.send_with(payload, destination, SendOptions::new())?;
+        Ok(payload.len())
+    }
+
+    /// Like [`send_to`](Self::send_to), for the destination that [`connect`](Self::connect) set.
+    #[inline]
+    pub fn send(&self, payload: &[u8]) -> Result<usize> {
+        self.send_to(payload, self.peer_addr()?)
+    }
+
+    /// Like [`send_to`](Self::send_to), but on conditions, and returns the id that a report on the
+    /// datagram would name.
+    #[inline]
+    pub fn send_with(
+        &self,
+        payload: &[u8],
+        destination: impl ToDestination,
+        options: SendOptions,
+    ) -> Result<DatagramId> {
+        let destination = self.resolve(destination)?;
+        self.send_filled(destination, payload.len(), options, |offset| {
+            self.memory.write(offset, payload)
+        })
+    }
+
+    /// Sends a datagram of `len` bytes that `fill` writes straight into the shared memory.
+    ///
+    /// `fill` must write every byte, since the room holds what earlier datagrams left there. It must
+    /// not send on this socket: other sends wait while it runs.
+    #[inline]
+    pub fn send_in_place(
+        &self,
+        len: usize,
+        destination: impl ToDestination,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<DatagramId> {
+        let destination = self.resolve(destination)?;
+        self.send_filled(destination, len, SendOptions::new(), |offset| {
+            self.memory.lend_reserved(offset, len, fill)
+        })
+    }
+
+    /// Sends datagrams in order, at less cost than one call each, and returns how many it accepted.
+    ///
+    /// Only the first may wait or fail. It stops before any later one that would do either.
+    pub fn send_batch<P: AsRef<[u8]>>(&self, datagrams: &[(P, SocketAddr)]) -> Result<usize> {
+        let Some(((payload, destination), rest)) = datagrams.split_first() else {
+            return Ok(0);
+        };
+        self.send_to(payload.as_ref(), destination)?;
+        let terms = self.terms(SendOptions::new());
+        let more = self.with_sender(|sender| {
+            let accept = |(payload, destination): &(P, SocketAddr)| {
+                let payload =
+                    Some(payload.as_ref()).filter(|payload| payload.len() <= MAX_DATAGRAM_BYTES)?;
+                let destination = self.resolve(destination).ok()?;
+                let permit = sender
+                    .reserve(&self.memory, destination, payload.len(), terms)
+                    .ok()?;
+                self.memory.write(permit.offset, payload);
+                Some(sender.commit(&self.memory, permit))
+            };
+            let accepted = rest.iter().map_while(accept).count();
+            sender.publish(&self.memory);
+            accepted
+        });
+        Ok(1 + more)
+    }
+
+    #[inline]
+    fn terms(&self, options: SendOptions) -> Terms {
+        let deadline = options
+            .time_to_live
+            .or(self.time_to_live())
+            .and_then(|time_to_live| {
+                monotonic_nanos()
+                    .checked_add(nanos(time_to_live))?
+                    .checked_next_multiple_of(DEADLINE_STEP_NANOS)
+            });
+        Terms {
+            deadline: deadline.unwrap_or(Terms::NONE.deadline),
+            pin: options.pin.unwrap_or(SocketId::NONE),
+        }
+    }
+
+    #[inline]
+    fn send_filled(
+        &self,
+        destination: SocketAddr,
+        len: usize,
+        options: SendOptions,
+        fill: impl FnOnce(usize),
+    ) -> Result<DatagramId> {
+        self.check_process()?;
+        if len > MAX_DATAGRAM_BYTES {
+            return Err(Error::TooLarge(len));
+        }
+        if self.doorbell.is_hung_up() {
+            return Err(Error::DaemonGone);
+        }
+        let terms = self.terms(options);
+        let mut fill = Some(fill);
+        let mut try_send = |sender: &mut Sender| {
+            let permit = sender.reserve(&self.memory, destination, len, terms)?;
+            if let Some(fill) = fill.take() {
+                fill(permit.offset);
+            }
+            let id = sender.commit(&self.memory, permit);
+            sender.publish(&self.memory);
+            Ok(id)
+        };
+        let id = match self.with_sender(&mut try_send) {
+            Ok(id) => id,
+            Err(_) => self.wait_to_send(destination, self.write_patience(), try_send)?,
+        };
+        self.used_room(destination);
+        Ok(id)
+    }
+
+    /// Repeats `try_send` while there is patience. With none, the descriptor will tell of room.
+    #[cold]
+    pub(super) fn wait_to_send<T>(
+        &self,
+        destination: SocketAddr,
+        patience: Patience,
+        mut try_send: impl FnMut(&mut Sender) -> std::result::Result<T, SendBlock>,
+    ) -> Result<T> {
+        let blocked = |room: Threshold, by| {
+            if patience == Patience::None {
+                self.await_room(destination, room);
+            }
+            Ok(Attempt::Blocked(by))
+        };
+        self.wait(FOR_ROOM, patience, || {
+            match self.with_sender(&mut try_send) {
+                Ok(value) => Ok(Attempt::Done(value)),
+                Err(SendBlock::Destination(room)) => blocked(room, Some(destination)),
+                Err(SendBlock::Socket(room)) => blocked(room, None),
+                Err(SendBlock::UnreadReports) => Err(Error::TooManyReports),
+            }
+        })
+    }
+
+    /// Sleeps until `destination` is no longer [`Congested`](Error::Congested), even on a
+    /// non-blocking socket.
+    pub fn wait_for_room(
+        &self,
+        destination: impl ToDestination,
+        timeout: Option<Duration>,
+    ) -> Result<()> {
+        self.check_process()?;
+        let destination = self.resolve(destination)?;
+        self.wait_to_send(destination, Patience::within(timeout), |sender| {
+            sender.admit(&self.memory, destination).map(drop)
+        })
+    }
+
+    /// Waits until every datagram sent before the call is delivered or reported.
+    ///
+    /// If any report is unread, it takes them all and fails with [`Error::Undelivered`]. It waits for
+    /// at most the write timeout, even on a non-blocking socket, and running out of time cancels
+    /// nothing.
+    pub fn flush(&self) -> Result<()> {
+        self.flush_within(None, self.write_timeout())
+    }
+
+    /// Like [`flush`](Self::flush), with a timeout of its own. Zero only looks.
+    pub fn flush_timeout(&self, timeout: Duration) -> Result<()> {
+        self.flush_within(None, Some(timeout))
+    }
+
+    /// Like [`flush`](Self::flush), for the datagrams and reports of one destination. `None` waits
+    /// for ever.
+    pub fn flush_to(
+        &self,
+        destination: impl ToDestination,
+        timeout: Option<Duration>,
+    ) -> Result<()> {
+        self.flush_within(Some(self.resolve(destination)?), timeout)
+    }
+
+    fn flush_within(&self, only: Option<SocketAddr>, timeout: Option<Duration>) -> Result<()> {
+        self.check_process()?;
+        let mark = self.with_sender(|sender| sender.begin_flush(&self.memory, only));
+        self.wait_for_mark(mark, Patience::within(timeout))?;
+        let reports: Vec<_> = self.with_sender(|sender| {
+            std::iter::from_fn(|| sender.take_report(&self.memory, only)).collect()
+        });
+        self.show_readiness(Ready::NOTHING);
+        if reports.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::Undelivered(reports))
+        }
+    }
+
+    fn wait_for_mark(&self, mut mark: FlushMark, patience: Patience) -> Result<()> {
+        self.wait(FOR_ROOM, patience, || {
+            self.with_sender(|sender| sender.collect_reports(&self.memory));
+            Ok(mark
+                .awaited(&self.memory)
+                .map_or(Attempt::Done(()), |to| Attempt::Blocked(Some(to))))
+        })
+    }
+
+    /// Cancels every datagram to `destination` that has no fate yet, like `RDS_CANCEL_SENT_TO`.
+    ///
+    /// Each is reported as cancelled, or as unknown if it had been transmitted. A blocking socket
+    /// waits for the daemon to do so, though never for the destination.
+    pub fn cancel_sent_to(&self, destination: impl ToDestination) -> Result<()> {
+        self.check_process()?;
+        let destination = self.resolve(destination)?;
+        let mark = self.with_sender(|sender| sender.begin_cancel(&self.memory, destination));
+        match self.write_patience() {
+            Patience::None => Ok(()),
+            patience => self.wait_for_mark(mark, patience),
+        }
+    }
+
+    /// Takes a report on datagrams that were not delivered, if there is one. It never waits.
+    pub fn take_report(&self) -> Result<Option<Report>> {
+        self.check_process()?;
+        let report = self.with_sender(|sender| sender.take_report(&self.memory, None));
+        self.show_readiness(if report.is_none() {
+            Ready::REPORT
+        } else {
+            Ready::NOTHING
+        });
+        match report {
+            None if self.doorbell.is_hung_up() => Err(Error::DaemonGone),
+            report => Ok(report),
+        }
+    }
+
+    /// Runs `action` under the sender's lock, then makes the system calls that it calls for.
+    #[inline]
+    pub(super) fn with_sender<T>(&self, action: impl FnOnce(&mut Sender) -> T) -> T {
+        let mut sender = lock(&self.sender);
+        let outcome = action(&mut sender);
+        let must_ring = sender.take_doorbell();
+        let reports_changed = sender.has_reports() != self.readiness.holds_reports.load(Relaxed);
+        if reports_changed {
+            self.readiness
+                .holds_reports
+                .store(sender.has_reports(), SeqCst);
+        }
+        drop(sender);
+        if must_ring {
+            self.doorbell.ring();
+        }
+        if reports_changed {
+            self.show_readiness(Ready::NOTHING);
+        }
+        outcome
+    }
+}

@@ -1,0 +1,94 @@
+//! Asking for events.
+
+use std::net::IpAddr;
+
+use rds_proto::datagram::SocketId;
+use rds_proto::local::record::Subject;
+
+use super::wait::Patience;
+use super::{RdsSocket, lock};
+use crate::destination::check_host;
+use crate::shared::SendBlock;
+use crate::shared::layout::MAX_WATCHES;
+use crate::{Error, Result, ToDestination};
+
+impl RdsSocket {
+    /// Asks for an [`Event`](crate::Event) when `peer` comes up, goes down or restarts. The first
+    /// says how it is now. The daemon probes a watched peer, so that its silence is noticed.
+    pub fn watch_peer(&self, peer: IpAddr) -> Result<()> {
+        self.set_watch(
+            Subject::Peer {
+                peer: check_host(peer, self.addr.ip())?,
+            },
+            true,
+        )
+    }
+
+    /// Ends a [`watch_peer`](Self::watch_peer).
+    pub fn unwatch_peer(&self, peer: IpAddr) -> Result<()> {
+        self.set_watch(
+            Subject::Peer {
+                peer: check_host(peer, self.addr.ip())?,
+            },
+            false,
+        )
+    }
+
+    /// Asks for the events of every peer, or ends that. It probes none: a peer is found down only
+    /// while it owes this host an answer, or is watched by name.
+    pub fn watch_all_peers(&self, wanted: bool) -> Result<()> {
+        self.set_watch(Subject::AllPeers, wanted)
+    }
+
+    /// Asks for [`SocketClosed`](crate::Event::SocketClosed) when the socket `id` at `addr` is gone,
+    /// or at once if it is gone already. Until then its host is watched too.
+    ///
+    /// [`receive`](Self::receive) gives the address and id of a datagram's sender.
+    pub fn watch_socket(&self, addr: impl ToDestination, id: SocketId) -> Result<()> {
+        self.set_watch(
+            Subject::Socket {
+                addr: self.resolve(addr)?,
+                id,
+            },
+            true,
+        )
+    }
+
+    /// Ends a [`watch_socket`](Self::watch_socket).
+    pub fn unwatch_socket(&self, addr: impl ToDestination, id: SocketId) -> Result<()> {
+        self.set_watch(
+            Subject::Socket {
+                addr: self.resolve(addr)?,
+                id,
+            },
+            false,
+        )
+    }
+
+    /// It waits only for the daemon to drain the ring, so it does so even on a non-blocking socket.
+    fn set_watch(&self, subject: Subject, wanted: bool) -> Result<()> {
+        self.check_process()?;
+        let mut watched = lock(&self.watched);
+        if watched.contains(&subject) == wanted {
+            return Ok(());
+        }
+        if wanted && watched.len() >= MAX_WATCHES {
+            return Err(Error::TooManyWatches);
+        }
+        self.wait_to_send(
+            self.addr,
+            Patience::within(self.write_timeout()),
+            |sender| {
+                sender
+                    .watch(&self.memory, subject, wanted)
+                    .map_err(SendBlock::Socket)
+            },
+        )?;
+        if wanted {
+            watched.insert(subject);
+        } else {
+            watched.remove(&subject);
+        }
+        Ok(())
+    }
+}
