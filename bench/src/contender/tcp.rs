@@ -1,0 +1,130 @@
+//! Plain TCP: a length before each message, `TCP_NODELAY`, one write a message, buffered reads.
+
+use std::io::{IoSlice, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+
+use super::{Setup, Socket};
+
+const PREFIX_LEN: usize = size_of::<u32>();
+const READ_AHEAD: usize = 256 << 10;
+
+pub struct Tcp {
+    connection: Connection,
+    buffer: Vec<u8>,
+    unread: Range<usize>,
+}
+
+enum Connection {
+    Awaited(TcpListener),
+    Open(TcpStream),
+}
+
+impl Connection {
+    fn open(stream: TcpStream) -> Result<Self> {
+        stream.set_nodelay(true)?;
+        Ok(Self::Open(stream))
+    }
+
+    fn stream(&mut self) -> Result<&mut TcpStream> {
+        match self {
+            Self::Open(stream) => Ok(stream),
+            Self::Awaited(listener) => {
+                *self = Self::open(listener.accept()?.0)?;
+                self.stream()
+            }
+        }
+    }
+}
+
+impl Tcp {
+    fn new(connection: Connection, setup: &Setup) -> Self {
+        Self {
+            connection,
+            buffer: vec![0; PREFIX_LEN + setup.size + READ_AHEAD],
+            unread: 0..0,
+        }
+    }
+
+    /// Lends the next `len` bytes from the read buffer, which spares the copy of a `BufReader`.
+    fn take(&mut self, len: usize) -> Result<&[u8]> {
+        ensure!(len <= self.buffer.len(), "a message claims {len} bytes");
+        while self.unread.len() < len {
+            if self.unread.is_empty() || self.unread.start + len > self.buffer.len() {
+                self.buffer.copy_within(self.unread.clone(), 0);
+                self.unread = 0..self.unread.len();
+            }
+            let room = &mut self.buffer[self.unread.end..];
+            let read = self.connection.stream()?.read(room)?;
+            ensure!(read > 0, "the peer closed the connection");
+            self.unread.end += read;
+        }
+        let start = self.unread.start;
+        self.unread.start += len;
+        Ok(&self.buffer[start..start + len])
+    }
+}
+
+impl Socket for Tcp {
+    fn listen(setup: &Setup) -> Result<Self> {
+        let listener = TcpListener::bind(setup.server)?;
+        Ok(Self::new(Connection::Awaited(listener), setup))
+    }
+
+    fn connect(setup: &Setup) -> Result<Self> {
+        let stream = TcpStream::connect(setup.server)?;
+        Ok(Self::new(Connection::open(stream)?, setup))
+    }
+
+    fn send(&mut self, datagram: &[u8]) -> Result<()> {
+        let prefix = u32::try_from(datagram.len())?.to_be_bytes();
+        let mut unsent = &mut [IoSlice::new(&prefix), IoSlice::new(datagram)][..];
+        while !unsent.is_empty() {
+            let written = self.connection.stream()?.write_vectored(unsent)?;
+            IoSlice::advance_slices(&mut unsent, written);
+        }
+        Ok(())
+    }
+
+    fn recv(&mut self) -> Result<&[u8]> {
+        let len = u32::from_be_bytes(self.take(PREFIX_LEN)?.try_into()?);
+        self.take(len as usize)
+    }
+
+    fn note(&self) -> Result<Option<String>> {
+        let Connection::Open(stream) = &self.connection else {
+            return Ok(None);
+        };
+        let name = rustix::net::sockopt::tcp_congestion(stream)?;
+        Ok(Some(format!("TCP's congestion control is {name}.")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::contender::Pattern;
+
+    #[test]
+    fn messages_that_straddle_the_end_of_the_buffer_arrive_whole() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let setup = Setup {
+            pattern: Pattern::Stream,
+            server: listener.local_addr().unwrap(),
+            size: 100_003,
+            daemon: None,
+        };
+        let mut client = Tcp::connect(&setup).unwrap();
+        let mut server = Tcp::new(Connection::Awaited(listener), &setup);
+        let message = move |index: u8| vec![index; setup.size - usize::from(index)];
+
+        let sender = std::thread::spawn(move || (0..50).try_for_each(|i| client.send(&message(i))));
+        for index in 0..50 {
+            assert!(server.recv().unwrap() == message(index), "{index}");
+        }
+        sender.join().unwrap().unwrap();
+        assert!(server.recv().is_err());
+    }
+}

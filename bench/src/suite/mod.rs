@@ -1,0 +1,170 @@
+//! What is measured, and the targets that rds is held to.
+
+mod faults;
+mod instructions;
+mod speed;
+
+use std::io::Write;
+
+use anyhow::{Context, Result};
+
+use crate::contender::Contender;
+use crate::options::Options;
+use crate::report::Report;
+use crate::testbed::Tool;
+use crate::trial::Trial;
+
+/// The size of a round trip's datagrams, and of those whose instructions are counted.
+const SMALL: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+pub enum Suite {
+    /// The next three
+    Speed,
+    /// Rate and CPU time of a one-way stream
+    Stream,
+    /// Time and CPU time of a round trip
+    RoundTrip,
+    /// Instructions that rds spends on a datagram
+    Instructions,
+    /// The next five
+    Faults,
+    /// Throughput and round trips while packets are lost
+    Loss,
+    /// One rds stream and one TCP flow on a slow link
+    SharedLink,
+    /// Throughput over a long link
+    Delay,
+    /// Sixteen hosts sending to one
+    FanIn,
+    /// One socket sending to two hosts, of which one goes dark
+    DarkHost,
+}
+
+impl Suite {
+    pub fn members(self) -> Vec<Self> {
+        use Suite::*;
+        match self {
+            Speed => vec![Stream, RoundTrip, Instructions],
+            Faults => vec![Loss, SharedLink, Delay, FanIn, DarkHost],
+            single => vec![single],
+        }
+    }
+
+    /// What it needs beyond iproute2 and util-linux.
+    pub fn tools(self) -> Vec<Tool> {
+        let tool = |program, package| Tool { program, package };
+        let ethtool = tool("ethtool", "ethtool");
+        match self {
+            Self::Speed | Self::Faults => {
+                self.members().into_iter().flat_map(Self::tools).collect()
+            }
+            Self::Stream | Self::RoundTrip => vec![],
+            Self::Instructions => vec![tool("valgrind", "valgrind")],
+            Self::Loss | Self::DarkHost => vec![ethtool, tool("nft", "nftables")],
+            Self::SharedLink | Self::FanIn => vec![ethtool],
+            Self::Delay => vec![
+                ethtool,
+                tool("vde_switch", "vde-switch"),
+                tool("wirefilter", "vde-wirefilter"),
+            ],
+        }
+    }
+
+    pub fn run(self, options: &Options, report: &mut Report) -> Result<()> {
+        let run = &mut Run { options, report };
+        match self {
+            Self::Speed | Self::Faults => {
+                let mut members = self.members().into_iter();
+                members.try_for_each(|member| member.run(options, report))
+            }
+            Self::Stream => speed::stream(run),
+            Self::RoundTrip => speed::round_trip(run),
+            Self::Instructions => instructions::count(run),
+            Self::Loss => faults::loss(run),
+            Self::SharedLink => faults::shared_link(run),
+            Self::Delay => faults::delay(run),
+            Self::FanIn => faults::fan_in(run),
+            Self::DarkHost => faults::dark_host(run),
+        }
+    }
+}
+
+/// A suite under way.
+struct Run<'a> {
+    options: &'a Options,
+    report: &'a mut Report,
+}
+
+impl Run<'_> {
+    /// Takes one sample on a testbed of its own, so that no sample inherits from another.
+    fn trial<T>(
+        &mut self,
+        turn: Turn,
+        what: &str,
+        body: impl FnOnce(&mut Trial) -> Result<T>,
+    ) -> Result<T> {
+        let Turn { round, rounds, who } = turn;
+        let label = format!("{what}, {}, round {} of {rounds}", who.name(), round + 1);
+        // A terminal that has gone away must not stop the clean-up.
+        let _ = writeln!(std::io::stderr(), "{label}");
+        let mut trial = Trial::new(self.options)?;
+        let sample = body(&mut trial).with_context(|| format!("stopped in {label}"))?;
+        self.report.notes.append(&mut trial.notes);
+        Ok(sample)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Turn {
+    round: u32,
+    rounds: u32,
+    who: Contender,
+}
+
+/// The turns of one round. Each round starts with another contender, so none always goes first.
+fn turns(contenders: &[Contender], round: u32, rounds: u32) -> impl Iterator<Item = Turn> {
+    let order = contenders.iter().cycle().skip(round as usize);
+    let turn = move |&who| Turn { round, rounds, who };
+    order.take(contenders.len()).map(turn)
+}
+
+/// The turns of all rounds. Interleaving spreads the machine's moods over all contenders.
+fn interleaved(contenders: &[Contender], rounds: u32) -> impl Iterator<Item = Turn> {
+    (0..rounds).flat_map(move |round| turns(contenders, round, rounds))
+}
+
+fn size_label(bytes: usize) -> String {
+    match bytes.trailing_zeros() {
+        20.. => format!("{} MiB", bytes >> 20),
+        10.. => format!("{} KiB", bytes >> 10),
+        _ => format!("{bytes} B"),
+    }
+}
+
+fn megabytes_per_s(datagrams_per_s: f64, size: usize) -> f64 {
+    datagrams_per_s * size as f64 / 1e6
+}
+
+fn microseconds(ns: u64) -> f64 {
+    ns as f64 / 1e3
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::contender::Contender::{Rds, Tcp, ZeroMq};
+
+    #[test]
+    fn contenders_take_turns_at_going_first() {
+        let order: Vec<_> = interleaved(&[Rds, Tcp, ZeroMq], 2).map(|t| t.who).collect();
+        assert_eq!(order, [Rds, Tcp, ZeroMq, Tcp, ZeroMq, Rds]);
+        assert_eq!(interleaved(&[], 2).count(), 0);
+    }
+
+    #[test]
+    fn a_size_is_never_rounded_in_its_label() {
+        let labels = [64, 1500, 8 << 10, 1 << 20].map(size_label);
+        assert_eq!(labels, ["64 B", "1500 B", "8 KiB", "1 MiB"]);
+    }
+}

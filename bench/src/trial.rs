@@ -1,0 +1,280 @@
+//! One sample's worth of daemons and workers on a fresh testbed, and the window that measures them.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::contender::{Contender, Pattern, Setup};
+use crate::options::{Effort, Options};
+use crate::testbed::{Host, ProcessId, Testbed};
+use crate::worker::protocol::{Event, Job, Outcome, Progress, Request, Role, RoundTrips};
+
+const FIRST_PORT: u16 = 4000;
+
+/// Gives the command, such as a profiler, to put before the process of that name.
+pub type Wrapper = Box<dyn Fn(&str) -> Vec<String>>;
+
+pub struct Trial {
+    pub bed: Testbed,
+    /// What the workers said about their sockets.
+    pub notes: BTreeSet<String>,
+    pub wrapper: Option<Wrapper>,
+    /// Each worker finishes after this many datagrams.
+    pub limit: Option<u64>,
+    rdsd: PathBuf,
+    next_port: u16,
+    daemons: Vec<(Host, ProcessId)>,
+    workers: Vec<ProcessId>,
+}
+
+/// A listening worker, and those that send to it.
+pub struct Flow {
+    pub addr: SocketAddr,
+    pub server: ProcessId,
+    pub clients: Vec<ProcessId>,
+    contender: Contender,
+    setup: Setup,
+}
+
+/// What happened between two instants.
+pub struct Window {
+    /// Datagrams a second, for each flow, as counted by its server.
+    pub rates: Vec<f64>,
+    /// The time that all daemons and workers ran, over the datagrams of all flows.
+    pub cpu_ns_per_datagram: f64,
+}
+
+impl Trial {
+    pub fn new(options: &Options) -> Result<Self> {
+        Ok(Self {
+            bed: Testbed::new(options.tcp_congestion())?,
+            notes: BTreeSet::new(),
+            wrapper: None,
+            limit: None,
+            rdsd: options.rdsd.clone(),
+            next_port: FIRST_PORT,
+            daemons: Vec::new(),
+            workers: Vec::new(),
+        })
+    }
+
+    /// Starts a stream from each of `from` to one socket on `to`.
+    pub fn stream(&mut self, who: Contender, size: usize, from: &[Host], to: Host) -> Result<Flow> {
+        let flows = from.len().try_into()?;
+        let mut stream = self.listen(who, size, to, Role::Receiver { flows })?;
+        for (flow, &host) in (0..).zip(from) {
+            self.connect(&mut stream, host, Role::Sender { flow })?;
+        }
+        Ok(stream)
+    }
+
+    /// Measures round trips, one at a time: for the effort's duration, and at least `min_count`.
+    pub fn round_trips(
+        &mut self,
+        who: Contender,
+        size: usize,
+        [from, to]: [Host; 2],
+        effort: Effort,
+        min_count: u64,
+    ) -> Result<(RoundTrips, Window)> {
+        let mut flow = self.listen(who, size, to, Role::Echoer)?;
+        let pinger = self.connect(&mut flow, from, Role::Pinger)?;
+        let flows = [flow];
+        self.warm_up(&flows, effort)?;
+        request(&mut self.bed, pinger, Request::Record)?;
+        let first = progress(&mut self.bed, pinger)?.datagrams;
+        let window = self.window(&flows, effort.duration)?;
+        self.wait_for_count(pinger, first + min_count)?;
+        request(&mut self.bed, pinger, Request::Stop)?;
+        let round_trips = self.outcome(pinger)?.round_trips;
+        Ok((round_trips.context("no round trip was timed")?, window))
+    }
+
+    /// Warms streams up, measures them, and sees that all that they sent arrives.
+    pub fn measure(&mut self, flows: &[Flow], effort: Effort) -> Result<Window> {
+        self.warm_up(flows, effort)?;
+        let window = self.window(flows, effort.duration)?;
+        self.drain(flows)?;
+        Ok(window)
+    }
+
+    pub fn listen(&mut self, who: Contender, size: usize, host: Host, role: Role) -> Result<Flow> {
+        let pattern = match role {
+            Role::Echoer => Pattern::RoundTrip,
+            _ => Pattern::Stream,
+        };
+        let addr = SocketAddr::from((host.addr, self.next_port));
+        self.next_port += 1;
+        let setup = Setup {
+            pattern,
+            server: addr,
+            size,
+            daemon: None,
+        };
+        Ok(Flow {
+            addr,
+            server: self.start_worker(who, setup.clone(), host, role)?,
+            clients: Vec::new(),
+            contender: who,
+            setup,
+        })
+    }
+
+    pub fn connect(&mut self, flow: &mut Flow, host: Host, role: Role) -> Result<ProcessId> {
+        let client = self.start_worker(flow.contender, flow.setup.clone(), host, role)?;
+        flow.clients.push(client);
+        Ok(client)
+    }
+
+    /// Waits until traffic moves, and then for it to settle.
+    pub fn warm_up(&mut self, flows: &[Flow], effort: Effort) -> Result<()> {
+        for flow in flows {
+            self.wait_for_count(flow.server, 1)?;
+        }
+        self.bed.sleep(effort.warm_up())
+    }
+
+    pub fn window(&mut self, flows: &[Flow], duration: Duration) -> Result<Window> {
+        let (starts, cpu_before) = self.snapshot(flows)?;
+        self.bed.sleep(duration)?;
+        let (ends, cpu_after) = self.snapshot(flows)?;
+
+        let (mut rates, mut total) = (Vec::new(), 0.0);
+        for (start, end) in starts.iter().zip(&ends) {
+            let datagrams = (end.datagrams - start.datagrams) as f64;
+            rates.push(datagrams * 1e9 / (end.at_ns - start.at_ns) as f64);
+            total += datagrams;
+        }
+        Ok(Window {
+            rates,
+            cpu_ns_per_datagram: (cpu_after - cpu_before).as_nanos() as f64 / total,
+        })
+    }
+
+    /// Stops the senders, and waits for their last datagrams, whose loss no later one would reveal.
+    pub fn drain(&mut self, flows: &[Flow]) -> Result<()> {
+        for &client in flows.iter().flat_map(|flow| &flow.clients) {
+            request(&mut self.bed, client, Request::Stop)?;
+        }
+        for flow in flows {
+            let mut sent = 0;
+            for &client in &flow.clients {
+                sent += self.outcome(client)?.datagrams;
+            }
+            let received = self.wait_for_count(flow.server, sent)?;
+            ensure!(received == sent, "{received} arrived of {sent} datagrams");
+        }
+        Ok(())
+    }
+
+    /// Waits for a worker to reach its limit, or to obey [`Request::Stop`].
+    pub fn outcome(&mut self, worker: ProcessId) -> Result<Outcome> {
+        match next_event(&mut self.bed, worker)? {
+            Event::Finished(outcome) => Ok(outcome),
+            event => bail!("a worker said {event:?}, not that it had finished"),
+        }
+    }
+
+    /// Lets every process exit in good order, which a profiler needs. Dropping a trial kills them.
+    pub fn shut_down(&mut self) -> Result<()> {
+        for &worker in &self.workers {
+            self.bed.process(worker).close_input();
+            self.bed.wait_for_exit(worker)?;
+        }
+        for &(_, daemon) in &self.daemons {
+            self.bed.process(daemon).terminate()?;
+            self.bed.wait_for_exit(daemon)?;
+        }
+        Ok(())
+    }
+
+    fn start_worker(
+        &mut self,
+        contender: Contender,
+        mut setup: Setup,
+        host: Host,
+        role: Role,
+    ) -> Result<ProcessId> {
+        let name = role.name();
+        if contender == Contender::Rds {
+            setup.daemon = Some(self.daemon_on(host, &format!("{name}-rdsd"))?);
+        }
+        let job = serde_json::to_string(&Job {
+            contender,
+            setup,
+            role,
+            limit: self.limit,
+        })?;
+        let program = std::env::current_exe()?.display().to_string();
+        let worker = self.spawn(host, name, &[&program, "--worker", &job])?;
+        self.workers.push(worker);
+        match next_event(&mut self.bed, worker)? {
+            Event::Ready { note } => self.notes.extend(note),
+            event => bail!("a worker said {event:?}, not that it was ready"),
+        }
+        Ok(worker)
+    }
+
+    /// The socket of the host's `rdsd`, which is started on first use.
+    fn daemon_on(&mut self, host: Host, name: &str) -> Result<PathBuf> {
+        let addr = host.addr.to_string();
+        let socket = self.bed.path(&format!("{addr}.sock"));
+        if self.daemons.iter().all(|&(other, _)| other != host) {
+            let state = self.bed.path(&format!("{addr}.state"));
+            let [rdsd, socket_arg, state_arg] =
+                [&self.rdsd, &socket, &state].map(|path| path.display().to_string());
+            let mut command = vec![&*rdsd, "--addr", &addr, "--insecure"];
+            command.extend(["--socket", &socket_arg, "--state-dir", &state_arg]);
+            let daemon = self.spawn(host, name, &command)?;
+            self.daemons.push((host, daemon));
+            let is_ready = |_: &mut _| Ok(socket.exists().then_some(()));
+            self.bed.wait_for("rdsd to make its socket", is_ready)?;
+        }
+        Ok(socket)
+    }
+
+    fn spawn(&mut self, host: Host, name: &str, command: &[&str]) -> Result<ProcessId> {
+        let wrapper = self.wrapper.as_ref();
+        let mut words = wrapper.map(|wrap| wrap(name)).unwrap_or_default();
+        words.extend(command.iter().map(|&word| word.to_owned()));
+        self.bed.spawn(host, name, &words)
+    }
+
+    fn snapshot(&mut self, flows: &[Flow]) -> Result<(Vec<Progress>, Duration)> {
+        let servers = flows.iter().map(|flow| flow.server);
+        let counts = servers.map(|server| progress(&mut self.bed, server));
+        let counts = counts.collect::<Result<_>>()?;
+        let daemons = self.daemons.iter().map(|(_, daemon)| daemon);
+        let processes = daemons.chain(&self.workers);
+        let cpu = processes.map(|&id| self.bed.process(id).cpu_time());
+        Ok((counts, cpu.sum::<Result<_>>()?))
+    }
+
+    fn wait_for_count(&mut self, worker: ProcessId, count: u64) -> Result<u64> {
+        let name = &self.bed.process(worker).name;
+        let awaited = format!("{name} to count {count} datagrams");
+        self.bed.wait_for(&awaited, |bed| {
+            let datagrams = progress(bed, worker)?.datagrams;
+            Ok((datagrams >= count).then_some(datagrams))
+        })
+    }
+}
+
+fn request(bed: &mut Testbed, worker: ProcessId, request: Request) -> Result<()> {
+    bed.ask(worker, &serde_json::to_string(&request)?)
+}
+
+fn next_event(bed: &mut Testbed, worker: ProcessId) -> Result<Event> {
+    Ok(serde_json::from_str(&bed.read_line(worker)?)?)
+}
+
+fn progress(bed: &mut Testbed, worker: ProcessId) -> Result<Progress> {
+    request(bed, worker, Request::Progress)?;
+    match next_event(bed, worker)? {
+        Event::Progress(progress) => Ok(progress),
+        event => bail!("a worker said {event:?}, not how far it was"),
+    }
+}

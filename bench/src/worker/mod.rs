@@ -1,0 +1,118 @@
+//! One end of a trial, in a process of its own.
+//!
+//! The main thread runs a role. A second thread sleeps on standard input and answers the harness,
+//! so the measured loop reads no clock and needs no timeout on its socket.
+
+mod alternator;
+pub mod protocol;
+mod roles;
+
+use std::convert::Infallible;
+use std::io::Write;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use anyhow::Result;
+use rustix::time::{ClockId, clock_gettime};
+
+use self::protocol::{Event, Job, Outcome, Progress, Request, Role};
+use crate::contender::{Contender, Socket, rds::Rds, tcp::Tcp, zeromq::ZeroMq};
+
+/// What the two threads share. Each field has one writer, and orders no other memory.
+struct Control {
+    done: AtomicU64,
+    limit: AtomicU64,
+    recording: AtomicBool,
+}
+
+impl Control {
+    fn new(limit: Option<u64>) -> Self {
+        Self {
+            done: AtomicU64::new(0),
+            limit: AtomicU64::new(limit.unwrap_or(u64::MAX)),
+            recording: AtomicBool::new(false),
+        }
+    }
+
+    #[inline]
+    fn wants_more_than(&self, done: u64) -> bool {
+        done < self.limit.load(Relaxed)
+    }
+
+    fn answer_requests(&self) -> Result<()> {
+        for line in std::io::stdin().lines() {
+            match serde_json::from_str(&line?)? {
+                Request::Progress => emit(&Event::Progress(self.progress()))?,
+                Request::Record => self.recording.store(true, Relaxed),
+                Request::Stop => self.limit.store(0, Relaxed),
+            }
+        }
+        Ok(())
+    }
+
+    fn progress(&self) -> Progress {
+        let now = clock_gettime(ClockId::Monotonic);
+        Progress {
+            datagrams: self.done.load(Relaxed),
+            at_ns: (now.tv_sec * 1_000_000_000 + now.tv_nsec).cast_unsigned(),
+        }
+    }
+}
+
+/// Returns only to report a failure.
+pub fn run(job: &str) -> Result<()> {
+    let job: Job = serde_json::from_str(job)?;
+    let control: &Control = Box::leak(Box::new(Control::new(job.limit)));
+    std::thread::spawn(|| {
+        let outcome = control.answer_requests();
+        if let Err(error) = &outcome {
+            eprintln!("error: {error:#}");
+        }
+        std::process::exit(outcome.is_err().into());
+    });
+    match match job.contender {
+        Contender::Rds => play::<Rds>(&job, control),
+        Contender::Tcp => play::<Tcp>(&job, control),
+        Contender::ZeroMq => play::<ZeroMq>(&job, control),
+    }? {}
+}
+
+fn play<S: Socket>(job: &Job, control: &Control) -> Result<Infallible> {
+    let setup = &job.setup;
+    let announce = |socket: S| {
+        let note = socket.note()?;
+        emit(&Event::Ready { note }).map(|()| socket)
+    };
+    let client = || announce(S::connect(setup)?);
+    let server = || announce(S::listen(setup)?);
+    let size = setup.size;
+    match job.role {
+        Role::Sender { flow } => finish(roles::send(&mut client()?, size, flow, control)?),
+        Role::Receiver { flows } => finish(roles::receive(&mut server()?, size, flows, control)?),
+        Role::Pinger => finish(roles::ping(&mut client()?, size, control)?),
+        Role::Echoer => finish(roles::echo(&mut server()?, size, control)?),
+        Role::Alternator { other } => {
+            let socket = alternator::open(setup)?;
+            emit(&Event::Ready { note: None })?;
+            finish(alternator::send(
+                &socket,
+                [setup.server, other],
+                size,
+                control,
+            )?)
+        }
+    }
+}
+
+/// Never returns, so the caller's socket stays open while its last datagrams arrive.
+fn finish(outcome: Outcome) -> Result<Infallible> {
+    emit(&Event::Finished(outcome))?;
+    loop {
+        std::thread::park();
+    }
+}
+
+fn emit(event: &Event) -> Result<()> {
+    let line = serde_json::to_string(event)?;
+    Ok(writeln!(std::io::stdout(), "{line}")?)
+}
