@@ -1,1 +1,75 @@
-//! Tests.
+//! A harness for tests of the real binaries.
+//!
+//! [`Process`] and [`Node`] need no privilege, and serve the tests of `rds-cli` too. [`Network`]
+//! needs root, as do this crate's tests:
+//!
+//! ```text
+//! cargo build --release -p rds-cli
+//! cargo test -p system-tests -- --ignored --test-threads=1
+//! ```
+//!
+//! Everything here panics on failure, and cleans up when dropped.
+
+mod binaries;
+mod capture;
+mod network;
+mod node;
+mod process;
+
+use std::time::{Duration, Instant};
+
+pub use crate::binaries::Binaries;
+pub use crate::capture::Capture;
+pub use crate::network::{Family, Host, Network};
+pub use crate::node::{Node, random_loopback};
+pub use crate::process::{Finished, Process, Signal, Usage, run};
+
+/// How long anything may take. Only a failing test waits this long, so it can be generous.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Waits until `condition` holds.
+#[track_caller]
+pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
+    assert!(eventually(condition), "gave up waiting until {what}");
+}
+
+fn eventually(mut condition: impl FnMut() -> bool) -> bool {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        if Instant::now() > deadline {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    true
+}
+
+/// What `seq count` prints.
+pub fn numbered_lines(count: u64) -> Vec<u8> {
+    (1..=count)
+        .flat_map(|number| format!("{number}\n").into_bytes())
+        .collect()
+}
+
+/// Bytes with no pattern, the same for the same `len`.
+pub fn noise(len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(len as u64).fill(&mut bytes);
+    bytes
+}
+
+/// Like `assert_eq!`, for data too long to print.
+#[track_caller]
+pub fn assert_same_bytes(actual: &[u8], expected: &[u8]) {
+    let common = actual
+        .iter()
+        .zip(expected)
+        .take_while(|(a, b)| a == b)
+        .count();
+    assert!(
+        actual == expected,
+        "got {} bytes for {} expected, differing from offset {common}",
+        actual.len(),
+        expected.len()
+    );
+}
