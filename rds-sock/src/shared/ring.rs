@@ -73,16 +73,17 @@ impl RingLayout {
         SleepFlag(Word(self.words + 264))
     }
 
-    const fn closed(self) -> Word {
+    pub const fn closed(self) -> Word {
         Word(self.words + 272)
     }
 
     /// The position up to which the producer may write without looking at `trimming` again.
-    const fn claim(self) -> Word {
+    pub const fn claim(self) -> Word {
         Word(self.words + 8)
     }
 
-    const fn trimming(self) -> Word {
+    /// Counts the starts and ends of the consumer's trims, so it is odd during one.
+    pub const fn trimming(self) -> Word {
         Word(self.words + 280)
     }
 
@@ -215,10 +216,12 @@ impl Producer {
         memory.store(layout.claim(), self.claimed, Relaxed);
         // Pairs with the fence in `Consumer::trim`: it sees this claim, or we see it at work.
         memory.fence(SeqCst);
-        if memory.load(layout.trimming(), Acquire) != 0 {
+        let trimming = memory.load(layout.trimming(), Acquire);
+        // A threshold that is reached already would let the consumer make us spin.
+        if trimming % 2 == 1 && trimming != u64::MAX {
             return Err(Threshold {
-                word: layout.head(),
-                at_least: 0,
+                word: layout.trimming(),
+                at_least: trimming + 1,
             });
         }
         Ok((start, limit))
@@ -370,10 +373,12 @@ impl Consumer {
     }
 
     /// Gives back the pages that the producer has not claimed, for a producer that has no moment of
-    /// its own to do so. True means that its doorbell must be rung.
+    /// its own to do so. Records passed are lost, released or not. True means that the producer's
+    /// doorbell must be rung.
     #[must_use]
     pub fn trim(&self, memory: &impl SharedMemory) -> bool {
-        memory.store(self.layout.trimming(), 1, Relaxed);
+        let trimming = self.layout.trimming();
+        memory.store(trimming, memory.load(trimming, Relaxed) | 1, Relaxed);
         memory.fence(SeqCst);
         let claim = memory.load(self.layout.claim(), Relaxed);
         self.layout.discard_except(memory, self.head, claim);
@@ -383,7 +388,9 @@ impl Consumer {
     /// Lets the producer go on. A consumer that takes over from a dead one must call this.
     #[must_use]
     pub fn end_trim(&self, memory: &impl SharedMemory) -> bool {
-        memory.store(self.layout.trimming(), 0, Release);
+        let trimming = self.layout.trimming();
+        let ended = memory.load(trimming, Relaxed).wrapping_add(1) & !1;
+        memory.store(trimming, ended, Release);
         self.layout.producer_sleep().take(memory)
     }
 }
