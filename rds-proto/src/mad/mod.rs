@@ -1,1 +1,33 @@
-//! Management datagrams.
+//! Management datagrams (MADs): the common header, and the connection manager's messages.
+
+mod cm;
+mod header;
+mod private_data;
+mod request;
+
+pub use cm::{CmBody, CmMessage, RejectReason, Rejection, Subject};
+pub use header::{MadHeader, TimeCode};
+pub use private_data::Greeting;
+pub use request::{CmPath, Reply, Request};
+
+/// Every MAD has this length.
+pub const MAD_BYTES: usize = 256;
+
+/// Why a MAD is not understood.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum MadError {
+    #[error("MAD base version {0} is not 1")]
+    BaseVersion(u8),
+    #[error("management class {0:#04x} is not the connection manager's")]
+    Class(u8),
+    #[error("method {0:#04x} is not Send")]
+    Method(u8),
+    #[error("attribute {0:#06x} is not a supported CM message")]
+    Attribute(u16),
+    #[error("transport service type {0} is not RC")]
+    TransportService(u8),
+    #[error("{0} bytes of reject information exceed the field's 72")]
+    RejectInformation(u8),
+    #[error("message kind 3 is reserved")]
+    Subject,
+}

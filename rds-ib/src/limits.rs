@@ -1,0 +1,106 @@
+//! Every size, count, rate and patience of the soft HCA.
+
+use std::time::Duration;
+
+use rds_proto::roce::{ACK_OVERHEAD_BYTES, AckRange, SEND_OVERHEAD_BYTES};
+
+use crate::MIN_MESSAGE_BYTES;
+
+// Channels
+
+/// Channels that are open or opening.
+pub const MAX_CHANNELS: usize = 32_768;
+/// Channels that peers asked for and have not confirmed. A further request displaces the oldest.
+pub const MAX_HALF_OPEN: usize = 4_096;
+/// Closed channels that are remembered, to answer duplicates. The oldest is forgotten first.
+pub const MAX_TIME_WAIT: usize = 4_096;
+pub const TIME_WAIT: Duration = Duration::from_secs(4);
+
+// Handshake
+
+pub const FIRST_CM_RETRY: Duration = Duration::from_millis(20);
+/// The longest that a CM message or a tail-loss probe backs off to.
+pub const MAX_RETRY_INTERVAL: Duration = Duration::from_millis(250);
+/// How long a REQ, a REP or a DREQ is repeated.
+pub const CM_PATIENCE: Duration = Duration::from_millis(1_500);
+/// The most that MRAs can add to one handshake.
+pub const MAX_DEFERRAL: Duration = Duration::from_secs(60);
+/// Answers to packets that belong to no channel: one per interval, after a burst.
+pub const STRAY_ANSWER_INTERVAL: Duration = Duration::from_micros(500);
+pub const STRAY_ANSWER_BURST: u32 = 256;
+
+// Reliability
+
+/// A sender gives up after this much silence, and no fewer probes.
+pub const MAX_SILENCE: Duration = Duration::from_secs(3);
+pub const MIN_PROBES: u32 = 8;
+/// A receiver gives up on a gap after this much silence, long after its sender would have.
+pub const MAX_GAP_SILENCE: Duration = Duration::from_secs(10);
+/// An acknowledgement waits this long for data to ride on, or until this many packets are owed one.
+pub const ACK_DELAY: Duration = Duration::from_millis(1);
+pub const ACK_EVERY_PACKETS: u32 = 16;
+pub const MAX_ACK_RANGES: usize = 120;
+/// From the oldest unacknowledged message to the newest.
+pub const MAX_WINDOW_PACKETS: usize = 8_192;
+pub const MAX_WINDOW_BYTES: usize = 8 << 20;
+
+// Packet sizes, as IP packets
+
+pub const MAX_MTU: usize = 9_000;
+/// What a path falls back to when larger packets vanish: IPv6's minimum.
+pub const SAFE_MTU: usize = 1_280;
+/// What it falls back to when those vanish too.
+pub const MIN_MTU: usize = 576;
+/// A packet is too big once it has been lost this often, over this long, while others arrived.
+pub const BLACK_HOLE_LOSSES: u32 = 12;
+pub const BLACK_HOLE_TIME: Duration = Duration::from_millis(200);
+/// Between searches for a larger MTU.
+pub const MTU_SEARCH_INTERVAL: Duration = Duration::from_secs(30);
+/// Peers whose reduced MTU is remembered.
+pub const MAX_REDUCED_PATHS: usize = 4_096;
+
+// Memory
+
+/// Buffers come in blocks that hold two of the largest packets, or twelve at MTU 1500.
+pub const BLOCK_BYTES: usize = 18_000;
+/// For unacknowledged messages. A channel that holds nothing may always take one block more.
+pub const SEND_POOL_BYTES: usize = 32 << 20;
+/// For messages that arrived ahead of a gap, with the same exception.
+pub const REORDER_POOL_BYTES: usize = 16 << 20;
+/// What a pool keeps when nothing is in use.
+pub const IDLE_POOL_BYTES: usize = 4 << 20;
+/// What is asked of the kernel, for each direction.
+pub const SOCKET_BUFFER_BYTES: usize = 4 << 20;
+
+// One turn
+
+/// About what one turn receives, and what one channel sends in it: it stays in a core's cache.
+pub const TURN_BYTES: usize = 256 << 10;
+/// Once a turn has sent this much, each further channel sends one packet.
+pub const BUSY_TURN_BYTES: usize = 4 * TURN_BYTES;
+pub const MAX_ARRIVALS: usize = 32;
+pub const MAX_TIMERS_PER_TURN: usize = 1_024;
+pub const COMPLETION_QUEUE_ENTRIES: usize = 64;
+/// What every kernel with segmentation offload takes in one send.
+pub const MAX_TRAIN_PACKETS: usize = 64;
+pub const MAX_TRAIN_BYTES: usize = 65_000;
+
+// A socket that fails
+
+/// The pause after a receive fails.
+pub const RECEIVE_RETRY: Duration = Duration::from_millis(1);
+/// The first pause before a full socket is tried again.
+pub const SOCKET_RETRY: Duration = Duration::from_micros(250);
+/// Packets wait this long for a socket that takes nothing, and no more than this many bytes do.
+pub const MAX_BACKLOG_TIME: Duration = Duration::from_millis(100);
+pub const MAX_BACKLOG_BYTES: usize = 4 << 20;
+
+const _: () = {
+    let smallest_packet = MIN_MTU - 48;
+    assert!(smallest_packet >= SEND_OVERHEAD_BYTES + MIN_MESSAGE_BYTES);
+    assert!(smallest_packet >= ACK_OVERHEAD_BYTES + MAX_ACK_RANGES * AckRange::BYTES);
+    assert!(2 * MAX_MTU <= BLOCK_BYTES && BLOCK_BYTES <= u16::MAX as usize);
+    assert!(MAX_WINDOW_PACKETS <= u16::MAX as usize);
+    assert!(2 * MAX_WINDOW_BYTES <= REORDER_POOL_BYTES);
+    assert!(TIME_WAIT.as_millis() > 2 * CM_PATIENCE.as_millis());
+};

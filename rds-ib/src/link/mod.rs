@@ -1,0 +1,90 @@
+//! What the soft HCA needs of a network: UDP packets in batches, and routes.
+
+mod memory;
+#[allow(unsafe_code)]
+mod sys;
+mod udp;
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+
+pub use memory::{MemoryLink, MemoryPacket};
+pub use udp::UdpLink;
+
+/// The IP header's explicit congestion notification field.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ecn {
+    NotCapable,
+    Capable,
+    CongestionExperienced,
+}
+
+/// What the host knows of the way to an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Route {
+    /// The largest IP packet.
+    pub mtu: u32,
+    pub hop_limit: u8,
+}
+
+/// Packets that arrived together, end to end. All but the last are `packet_bytes` long.
+#[derive(Clone, Copy, Debug)]
+pub struct Arrival<'a> {
+    pub from: SocketAddr,
+    pub ecn: Ecn,
+    pub packet_bytes: usize,
+    pub bytes: &'a [u8],
+}
+
+/// Packets for one address, end to end. All but the last are `packet_bytes` long.
+#[derive(Clone, Copy, Debug)]
+pub struct Train<Parts> {
+    pub to: SocketAddr,
+    pub packet_bytes: usize,
+    pub packets: usize,
+    /// The bytes, in slices that each hold whole packets.
+    pub parts: Parts,
+}
+
+/// Why the first train of a batch was not sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TransmitError {
+    /// The host has no room now.
+    Blocked,
+    /// The packets exceed the interface's MTU.
+    TooBig,
+    /// [`Link::max_train_packets`] has fallen, and the train is too long.
+    OffloadFailed,
+    /// Anything else, such as no route or a firewall. The packets are lost.
+    Failed,
+}
+
+/// A bound UDP port. No call blocks.
+pub trait Link {
+    fn route(&mut self, remote: SocketAddr) -> io::Result<Route>;
+
+    /// Whether [`receive`](Self::receive) may find something.
+    fn is_readable(&self) -> bool;
+
+    /// Replaces the last batch of arrivals with a new one of bounded size, and returns its length.
+    fn receive(&mut self) -> io::Result<usize>;
+
+    /// Lends one of the batch. `index` is below what `receive` last returned.
+    fn arrival(&self, index: usize) -> Arrival<'_>;
+
+    fn max_train_packets(&self) -> usize;
+
+    /// Sends the first trains, at least one, marked [`Ecn::Capable`], and returns how many.
+    fn transmit<'a>(
+        &mut self,
+        trains: impl Iterator<Item = Train<impl Iterator<Item = &'a [u8]>>>,
+    ) -> Result<usize, TransmitError>;
+}
+
+/// What IP and UDP add to a packet for `remote`.
+pub(crate) fn header_bytes(remote: IpAddr) -> usize {
+    match remote {
+        IpAddr::V4(_) => 20 + 8,
+        IpAddr::V6(_) => 40 + 8,
+    }
+}

@@ -1,0 +1,205 @@
+//! The system calls that `socket2` lacks. This is the crate's only `unsafe` code.
+
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
+use std::os::fd::AsRawFd;
+use std::{array, mem, ptr};
+
+use libc::{c_int, cmsghdr, mmsghdr, sockaddr_in, sockaddr_in6, socklen_t};
+use socket2::Socket;
+
+use super::Train;
+use crate::limits::{MAX_ARRIVALS, MAX_TRAIN_PACKETS};
+
+const MAX_SEND_TRAINS: usize = 32;
+const MAX_SEND_PARTS: usize = 2 * MAX_TRAIN_PACKETS;
+
+pub fn set_option(socket: &Socket, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
+    let (pointer, length) = ((&raw const value).cast(), size_of::<c_int>() as socklen_t);
+    // SAFETY: the pointer and length describe `value`, which outlives the call.
+    let result = unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, pointer, length) };
+    check(result).map(drop)
+}
+
+pub fn option(socket: &Socket, level: c_int, name: c_int) -> io::Result<c_int> {
+    let mut value: c_int = 0;
+    let (pointer, mut length) = ((&raw mut value).cast(), size_of::<c_int>() as socklen_t);
+    // SAFETY: the pointer and length describe `value`, and any bytes are a valid `c_int`.
+    check(unsafe { libc::getsockopt(socket.as_raw_fd(), level, name, pointer, &mut length) })?;
+    Ok(value)
+}
+
+fn check(result: c_int) -> io::Result<usize> {
+    usize::try_from(result).map_err(|_| io::Error::last_os_error())
+}
+
+/// A control message of up to four bytes of data. All that we send or ask for are such, and so
+/// have this one size.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Control {
+    header: cmsghdr,
+    data: [u8; 4],
+}
+
+// SAFETY: `CMSG_SPACE` is arithmetic.
+const _: () = assert!(size_of::<Control>() == unsafe { libc::CMSG_SPACE(4) } as usize);
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+union Address {
+    v4: sockaddr_in,
+    v6: sockaddr_in6,
+}
+
+/// What a message header points to, apart from the payload.
+#[derive(Clone, Copy)]
+struct Envelope {
+    address: Address,
+    controls: [Control; 2],
+}
+
+impl Envelope {
+    // SAFETY: every field is an integer or an array of them.
+    const EMPTY: Self = unsafe { mem::zeroed() };
+
+    fn set_address(&mut self, address: SocketAddr) {
+        match address {
+            SocketAddr::V4(address) => {
+                self.address.v4.sin_family = libc::AF_INET as _;
+                self.address.v4.sin_port = address.port().to_be();
+                self.address.v4.sin_addr.s_addr = address.ip().to_bits().to_be();
+            }
+            SocketAddr::V6(address) => {
+                self.address.v6.sin6_family = libc::AF_INET6 as _;
+                self.address.v6.sin6_port = address.port().to_be();
+                self.address.v6.sin6_addr.s6_addr = address.ip().octets();
+                self.address.v6.sin6_scope_id = address.scope_id();
+            }
+        }
+    }
+
+    fn address(&self) -> SocketAddr {
+        // SAFETY: both variants are plain integers, and `EMPTY` initialised all their bytes.
+        let (v4, v6) = unsafe { (self.address.v4, self.address.v6) };
+        if c_int::from(v4.sin_family) == libc::AF_INET {
+            let ip = Ipv4Addr::from_bits(u32::from_be(v4.sin_addr.s_addr));
+            (ip, u16::from_be(v4.sin_port)).into()
+        } else {
+            let ip = Ipv6Addr::from(v6.sin6_addr.s6_addr);
+            SocketAddrV6::new(ip, u16::from_be(v6.sin6_port), 0, v6.sin6_scope_id).into()
+        }
+    }
+
+    fn header(&mut self, controls: usize, parts: *mut libc::iovec, count: usize) -> mmsghdr {
+        // SAFETY: the fields are integers and raw pointers, for which zero is valid.
+        let mut header: mmsghdr = unsafe { mem::zeroed() };
+        header.msg_hdr.msg_name = (&raw mut self.address).cast();
+        header.msg_hdr.msg_namelen = size_of::<Address>() as _;
+        header.msg_hdr.msg_control = (&raw mut self.controls).cast();
+        header.msg_hdr.msg_controllen = (controls * size_of::<Control>()) as _;
+        header.msg_hdr.msg_iov = parts;
+        header.msg_hdr.msg_iovlen = count as _;
+        header
+    }
+}
+
+/// Sends as many of `trains` as fit one `sendmmsg`. An error is the first train's.
+pub fn send<'a>(
+    socket: &Socket,
+    trains: impl Iterator<Item = Train<impl Iterator<Item = &'a [u8]>>>,
+) -> io::Result<usize> {
+    let mut envelopes = [const { MaybeUninit::<Envelope>::uninit() }; MAX_SEND_TRAINS];
+    let mut headers = [const { MaybeUninit::<mmsghdr>::uninit() }; MAX_SEND_TRAINS];
+    let mut slices = [const { MaybeUninit::<IoSlice<'a>>::uninit() }; MAX_SEND_PARTS];
+    let mut unused = &mut slices[..];
+    let mut count = 0;
+    for ((envelope, header), train) in envelopes.iter_mut().zip(&mut headers).zip(trains) {
+        // A train has at most one part for each packet.
+        if unused.len() < train.packets {
+            break;
+        }
+        let written = unused.iter_mut().zip(train.parts);
+        let part_count = written.fold(0, |count, (slot, part)| {
+            slot.write(IoSlice::new(part));
+            count + 1
+        });
+        let (parts, rest) = unused.split_at_mut(part_count);
+        unused = rest;
+
+        let envelope = envelope.write(Envelope::EMPTY);
+        envelope.set_address(train.to);
+        let segment = &mut envelope.controls[0];
+        segment.header.cmsg_level = libc::SOL_UDP;
+        segment.header.cmsg_type = libc::UDP_SEGMENT;
+        segment.header.cmsg_len = (size_of::<cmsghdr>() + size_of::<u16>()) as _;
+        segment.data[..2].copy_from_slice(&(train.packet_bytes as u16).to_ne_bytes());
+        let controls = usize::from(train.packets > 1);
+        header.write(envelope.header(controls, parts.as_mut_ptr().cast(), part_count));
+        count += 1;
+    }
+    let headers = headers.as_mut_ptr().cast();
+    // SAFETY: the first `count` headers are initialised. Each points to an initialised envelope and
+    // to initialised `IoSlice`s, which have `iovec`'s layout; these and their bytes outlive the call.
+    check(unsafe { libc::sendmmsg(socket.as_raw_fd(), headers, count, 0) })
+}
+
+/// What came with the bytes in one receive buffer.
+#[derive(Clone, Copy, Debug)]
+pub struct Received {
+    pub from: SocketAddr,
+    pub bytes: usize,
+    /// The length of each packet, if the kernel joined several.
+    pub packet_bytes: Option<usize>,
+    pub traffic_class: u8,
+}
+
+/// Receives into `buffers` with one `recvmmsg`, and appends a record for each that was filled.
+pub fn receive<'a>(
+    socket: &Socket,
+    buffers: impl Iterator<Item = &'a mut [u8]>,
+    received: &mut Vec<Received>,
+) -> io::Result<()> {
+    let mut envelopes = [Envelope::EMPTY; MAX_ARRIVALS];
+    let mut slices: [_; MAX_ARRIVALS] = array::from_fn(|_| libc::iovec {
+        iov_base: ptr::null_mut(),
+        iov_len: 0,
+    });
+    let mut headers = [const { MaybeUninit::<mmsghdr>::uninit() }; MAX_ARRIVALS];
+    let mut count = 0;
+    let slots = envelopes.iter_mut().zip(&mut slices).zip(&mut headers);
+    for (((envelope, slice), header), buffer) in slots.zip(buffers) {
+        slice.iov_len = buffer.len();
+        slice.iov_base = buffer.as_mut_ptr().cast();
+        header.write(envelope.header(2, slice, 1));
+        count += 1;
+    }
+    let (fd, first) = (socket.as_raw_fd(), headers.as_mut_ptr().cast());
+    // SAFETY: the first `count` headers are initialised. Each points to an envelope and a buffer of
+    // the stated lengths, which are borrowed exclusively for the call and valid with any bytes.
+    let filled = check(unsafe { libc::recvmmsg(fd, first, count, 0, ptr::null_mut()) })?;
+
+    for (header, envelope) in headers.iter().zip(&envelopes).take(filled) {
+        // SAFETY: the kernel fills no more than the `count` headers that were initialised.
+        let header = unsafe { header.assume_init_ref() };
+        let mut record = Received {
+            from: envelope.address(),
+            bytes: header.msg_len as usize,
+            packet_bytes: None,
+            traffic_class: 0,
+        };
+        // A control message that the kernel did not write is still zero, and matches nothing.
+        for Control { header, data } in envelope.controls {
+            let number = c_int::from_ne_bytes(data);
+            match (header.cmsg_level, header.cmsg_type) {
+                (libc::SOL_UDP, libc::UDP_GRO) => record.packet_bytes = number.try_into().ok(),
+                (libc::IPPROTO_IP, libc::IP_TOS) => record.traffic_class = data[0],
+                (libc::IPPROTO_IPV6, libc::IPV6_TCLASS) => record.traffic_class = number as u8,
+                _ => {}
+            }
+        }
+        received.push(record);
+    }
+    Ok(())
+}

@@ -1,0 +1,86 @@
+//! What the soft HCA counts, including every reason that it drops a packet.
+
+macro_rules! counters {
+    (
+        events { $($event:ident,)* }
+        drops { $($(#[$why:meta])* $reason:ident => $drop:ident,)* }
+    ) => {
+        /// Why a received packet was discarded.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum DropReason {
+            $($(#[$why])* $reason,)*
+        }
+
+        #[derive(Debug, Default)]
+        pub struct Counters {
+            $(pub $event: u64,)*
+            $($drop: u64,)*
+        }
+
+        impl Counters {
+            pub fn count_drop(&mut self, reason: DropReason) {
+                match reason {
+                    $(DropReason::$reason => self.$drop += 1,)*
+                }
+            }
+
+            pub fn visit(&self, visit: &mut dyn FnMut(&'static str, u64)) {
+                $(visit(stringify!($event), self.$event);)*
+                $(visit(stringify!($drop), self.$drop);)*
+            }
+        }
+    };
+}
+
+counters! {
+    events {
+        packets_sent,
+        packets_received,
+        send_calls,
+        receive_calls,
+        acks_sent,
+        retransmissions,
+        spurious_retransmissions,
+        tail_loss_probes,
+        congestion_events,
+        congestion_marks_received,
+        mtu_probes_sent,
+        mtu_reductions,
+        channels_established,
+        channels_timed_out,
+        half_open_displaced,
+        cm_retries,
+        rejects_sent,
+        resets_sent,
+        resets_received,
+        stray_answers_suppressed,
+        send_pool_waits,
+        socket_full,
+        receive_errors,
+        offload_failures,
+        unsent_too_big,
+        unsent_socket_error,
+        unsent_backlog,
+    }
+    drops {
+        Malformed => dropped_malformed,
+        /// Damaged, or of an earlier channel with the same queue pair number.
+        BadCrc => dropped_bad_crc,
+        UnknownQueuePair => dropped_unknown_queue_pair,
+        /// Not from the address of the channel's peer.
+        WrongSource => dropped_wrong_source,
+        NotEstablished => dropped_not_established,
+        Duplicate => dropped_duplicate,
+        BeyondWindow => dropped_beyond_window,
+        ReorderPoolFull => dropped_reorder_pool_full,
+        /// Acknowledges what was never sent.
+        InvalidAck => dropped_invalid_ack,
+        /// Quotes no packet of an open channel.
+        StaleReset => dropped_stale_reset,
+        UnsupportedMad => dropped_unsupported_mad,
+        WrongVersion => dropped_wrong_version,
+        UnknownCommunicationId => dropped_unknown_communication_id,
+        /// A CM message that is repeated, or late for the channel's state.
+        UnexpectedMad => dropped_unexpected_mad,
+    }
+}

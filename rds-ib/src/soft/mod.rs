@@ -1,0 +1,302 @@
+//! The soft HCA: RoCEv2 on an ordinary UDP port. `docs/transport.md` describes the protocol.
+
+mod channel;
+mod cm;
+mod counters;
+mod engine;
+mod outbox;
+mod paths;
+mod pool;
+mod rc;
+mod table;
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use self::channel::State;
+use self::counters::Counters;
+use self::engine::{Completion, Engine};
+use self::outbox::Outbox;
+use self::pool::{Pool, Span};
+use crate::limits::{
+    MAX_TIMERS_PER_TURN, RECEIVE_RETRY, REORDER_POOL_BYTES, SAFE_MTU, SEND_POOL_BYTES,
+};
+use crate::{
+    ChannelId, ChannelStats, Endpoint, Event, Hca, Link, OpenError, PathInfo, PrivateData,
+    SendStatus, ServiceId, Time,
+};
+
+/// What all queue pairs share.
+#[derive(Debug)]
+struct Resources {
+    send_pool: Pool,
+    reorder_pool: Pool,
+    outbox: Outbox,
+    counters: Counters,
+}
+
+/// How far the link's current batch has been read.
+#[derive(Debug, Default)]
+struct Cursor {
+    arrivals: usize,
+    arrival: usize,
+    offset: usize,
+}
+
+/// An [`Hca`] in software. It touches the world only through its [`Link`], and given the same seed,
+/// times and packets it does the same.
+#[derive(Debug)]
+pub struct SoftHca<L: Link> {
+    link: L,
+    local: SocketAddr,
+    engine: Engine,
+    cursor: Cursor,
+    /// Whether completions may still refer to the link's batch.
+    batch_in_use: bool,
+    timer_budget: usize,
+    /// After an error, the link is not read before this.
+    receive_at: Time,
+    /// The reordered message that the last event lent.
+    lent: Option<Span>,
+}
+
+impl<L: Link> SoftHca<L> {
+    /// `local` is where `link` is bound, and its port is also every peer's. `seed` must differ on
+    /// each start: it is what tells this process's packets from an earlier one's.
+    pub fn new(link: L, local: SocketAddr, seed: u64) -> Self {
+        let resources = Resources {
+            send_pool: Pool::new(SEND_POOL_BYTES),
+            reorder_pool: Pool::new(REORDER_POOL_BYTES),
+            outbox: Outbox::new(link.max_train_packets()),
+            counters: Counters::default(),
+        };
+        Self {
+            link,
+            local,
+            engine: Engine::new(seed, resources),
+            cursor: Cursor::default(),
+            batch_in_use: false,
+            timer_budget: 0,
+            receive_at: Time::ZERO,
+            lent: None,
+        }
+    }
+
+    pub fn link(&self) -> &L {
+        &self.link
+    }
+
+    pub fn link_mut(&mut self) -> &mut L {
+        &mut self.link
+    }
+
+    fn peer_address(&self, remote: IpAddr) -> SocketAddr {
+        // Starting from our own address keeps its IPv6 scope.
+        let mut peer = self.local;
+        peer.set_ip(remote);
+        peer
+    }
+
+    /// Refills the completion queue, which is empty. Timers run after the packets, so that what
+    /// came while this process was paused counts before they do.
+    fn work(&mut self, now: Time) {
+        let (engine, cursor) = (&mut self.engine, &mut self.cursor);
+        engine.channels.forget_closed(now);
+        while engine.can_step() {
+            if engine.catch_up() {
+                continue;
+            }
+            if cursor.arrival < cursor.arrivals {
+                let (index, start) = (cursor.arrival, cursor.offset);
+                let arrival = self.link.arrival(index);
+                let end = arrival.bytes.len().min(start + arrival.packet_bytes.max(1));
+                cursor.offset = end;
+                if end == arrival.bytes.len() {
+                    (cursor.arrival, cursor.offset) = (index + 1, 0);
+                }
+                engine.resources.counters.packets_received += 1;
+                if let Err(reason) = engine.on_packet(now, index, &arrival, start..end) {
+                    engine.resources.counters.count_drop(reason);
+                }
+            } else if self.timer_budget > 0 && engine.run_timer(now) {
+                self.timer_budget -= 1;
+            } else {
+                self.timer_budget = 0;
+                return;
+            }
+        }
+    }
+
+    fn transmit(&mut self, now: Time) {
+        let Resources {
+            send_pool,
+            outbox,
+            counters,
+            ..
+        } = &mut self.engine.resources;
+        outbox.transmit(now, &mut self.link, send_pool, counters);
+    }
+}
+
+impl<L: Link> Hca for SoftHca<L> {
+    fn resolve_path(&mut self, _now: Time, remote: IpAddr) -> Result<PathInfo, OpenError> {
+        let route = self.link.route(self.peer_address(remote));
+        let route = route.map_err(|cause| OpenError::NoRoute { remote, cause })?;
+        Ok(PathInfo {
+            local: self.local.ip(),
+            remote,
+            mtu: route.mtu,
+            hop_limit: route.hop_limit,
+        })
+    }
+
+    fn listen(&mut self, service: ServiceId) {
+        if !self.engine.services.contains(&service) {
+            self.engine.services.push(service);
+        }
+    }
+
+    fn connect(
+        &mut self,
+        now: Time,
+        endpoint: &Endpoint,
+        path: &PathInfo,
+    ) -> Result<ChannelId, OpenError> {
+        self.engine
+            .connect(now, self.peer_address(path.remote), endpoint, path)
+    }
+
+    fn accept(&mut self, now: Time, channel: ChannelId) {
+        if let Some(peer) = self.engine.requester(channel) {
+            // Without a route the REP is lost like any packet, and repeated.
+            let mtu = self
+                .link
+                .route(peer)
+                .map_or(SAFE_MTU as u32, |route| route.mtu);
+            self.engine.accept(now, channel, mtu);
+        }
+    }
+
+    fn defer(&mut self, _now: Time, channel: ChannelId, wait: Duration) {
+        self.engine.defer(channel, wait);
+    }
+
+    fn reject(&mut self, now: Time, channel: ChannelId, private_data: &PrivateData) {
+        self.engine.reject(now, channel, private_data);
+    }
+
+    fn disconnect(&mut self, now: Time, channel: ChannelId) {
+        self.engine.disconnect(now, channel);
+    }
+
+    fn send(
+        &mut self,
+        now: Time,
+        channel: ChannelId,
+        fill: &mut dyn FnMut(&mut [u8]) -> usize,
+    ) -> SendStatus {
+        self.engine.send(now, channel, fill)
+    }
+
+    fn poll(&mut self, now: Time) {
+        self.timer_budget = MAX_TIMERS_PER_TURN;
+        if self.batch_in_use {
+            return;
+        }
+        if self.link.is_readable() && self.receive_at <= now {
+            let counters = &mut self.engine.resources.counters;
+            counters.receive_calls += 1;
+            let arrivals = self.link.receive().unwrap_or_else(|_| {
+                counters.receive_errors += 1;
+                self.receive_at = now + RECEIVE_RETRY;
+                0
+            });
+            self.cursor = Cursor {
+                arrivals,
+                ..Cursor::default()
+            };
+        }
+        self.batch_in_use = true;
+        self.work(now);
+    }
+
+    fn next_event(&mut self, now: Time) -> Option<Event<'_>> {
+        loop {
+            if let Some(span) = self.lent.take() {
+                self.engine.resources.reorder_pool.release(span);
+            }
+            let next = self.engine.take_completion().or_else(|| {
+                self.work(now);
+                self.engine.take_completion()
+            });
+            let Some((id, completion)) = next else {
+                self.batch_in_use = false;
+                return self.engine.take_writable().map(Event::Writable);
+            };
+            if let Completion::Reordered(span) = completion {
+                self.lent = Some(span);
+            }
+            // A channel is forgotten only while no completion is queued.
+            let channel = &self.engine.channels[id];
+            if channel.abandoned {
+                continue;
+            }
+            return Some(match completion {
+                Completion::Request(service, private_data) => Event::Request {
+                    channel: id,
+                    remote: channel.peer.ip(),
+                    service,
+                    private_data,
+                },
+                Completion::Established => Event::Established(id),
+                Completion::Message { arrival, bytes } => {
+                    Event::Message(id, &self.link.arrival(arrival).bytes[bytes])
+                }
+                Completion::Reordered(span) => {
+                    Event::Message(id, self.engine.resources.reorder_pool.bytes(span))
+                }
+                Completion::Closed(reason) => Event::Closed(id, reason),
+            });
+        }
+    }
+
+    fn flush(&mut self, now: Time) {
+        // While a full socket has a backlog, new packets stay with their channels.
+        if self.engine.resources.outbox.retry_at().is_some() {
+            self.transmit(now);
+        }
+        if self.engine.resources.outbox.retry_at().is_none() {
+            self.engine.gather(now);
+            self.transmit(now);
+        }
+    }
+
+    fn next_deadline(&self) -> Option<Time> {
+        if self.cursor.arrival < self.cursor.arrivals {
+            return Some(Time::ZERO);
+        }
+        let receive_at = self.link.is_readable().then_some(self.receive_at);
+        receive_at
+            .into_iter()
+            .chain(self.engine.next_deadline())
+            .min()
+    }
+
+    fn channel_stats(&self, channel: ChannelId) -> Option<ChannelStats> {
+        match &self.engine.channels.get(channel)?.state {
+            State::Established(queue_pair) => Some(queue_pair.stats()),
+            _ => None,
+        }
+    }
+
+    fn counters(&self, visit: &mut dyn FnMut(&'static str, u64)) {
+        let resources = &self.engine.resources;
+        resources.counters.visit(visit);
+        self.engine.channels.visit_gauges(visit);
+        visit("send_pool_bytes", resources.send_pool.used_bytes() as u64);
+        visit(
+            "reorder_pool_bytes",
+            resources.reorder_pool.used_bytes() as u64,
+        );
+    }
+}

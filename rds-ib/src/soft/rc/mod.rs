@@ -1,0 +1,310 @@
+//! An RC queue pair in `udp` mode. It is given packets and the time, and fills the outbox.
+
+mod congestion;
+mod loss;
+mod mtu;
+mod pacer;
+mod receiver;
+mod rtt;
+mod send_queue;
+mod sender;
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use rds_proto::roce::{
+    ACK_OVERHEAD_BYTES, AckRange, AckRanges, Bth, CrcKey, Extension, Opcode, Psn, Qpn, ack_packet,
+    seal_send,
+};
+
+use self::mtu::MtuSearch;
+use self::receiver::Receiver;
+use self::rtt::RoundTrip;
+use self::sender::Sender;
+use super::Resources;
+use super::counters::{Counters, DropReason};
+use super::pool::{Pool, Span};
+use crate::limits::{ACK_DELAY, BLOCK_BYTES, MAX_ACK_RANGES, MAX_TRAIN_BYTES, MIN_MTU, TURN_BYTES};
+use crate::link::header_bytes;
+use crate::{ChannelId, ChannelStats, SendStatus, Time};
+
+/// What the handshake settled.
+#[derive(Clone, Copy, Debug)]
+pub struct Parameters {
+    pub channel: ChannelId,
+    pub peer: SocketAddr,
+    pub peer_qpn: Qpn,
+    pub send_key: CrcKey,
+    pub send_psn: Psn,
+    pub receive_psn: Psn,
+    pub first_packet: u64,
+    /// The MTU to start with, and the most that is worth probing for.
+    pub mtu: usize,
+    pub max_mtu: usize,
+    pub handshake_time: Duration,
+}
+
+/// Why a queue pair cannot go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    Silence,
+    /// IP packets of this size do not arrive.
+    BlackHole(usize),
+}
+
+/// An RC packet whose source and CRC are checked.
+#[derive(Clone, Copy, Debug)]
+pub struct Incoming<'a> {
+    pub bth: Bth,
+    pub extension: Extension,
+    pub ranges: AckRanges<'a>,
+    pub message: Option<&'a [u8]>,
+    pub packet_bytes: usize,
+    pub congested: bool,
+}
+
+#[derive(Debug)]
+pub struct QueuePair {
+    channel: ChannelId,
+    peer: SocketAddr,
+    peer_qpn: Qpn,
+    key: CrcKey,
+    sender: Sender,
+    receiver: Receiver,
+    mtu: MtuSearch,
+}
+
+impl QueuePair {
+    pub fn new(now: Time, parameters: &Parameters) -> Self {
+        let payload = |mtu: usize| (mtu - header_bytes(parameters.peer.ip())) & !3;
+        let mtu = MtuSearch::new(now, payload(parameters.mtu), payload(parameters.max_mtu));
+        let rtt = RoundTrip::new(parameters.handshake_time);
+        Self {
+            channel: parameters.channel,
+            peer: parameters.peer,
+            peer_qpn: parameters.peer_qpn,
+            key: parameters.send_key,
+            sender: Sender::new(
+                now,
+                parameters.send_psn,
+                parameters.first_packet,
+                rtt,
+                mtu.packet_bytes(),
+            ),
+            receiver: Receiver::new(parameters.receive_psn),
+            mtu,
+        }
+    }
+
+    /// Returns true if the packet's message is the next in order.
+    #[inline]
+    pub fn handle_packet(
+        &mut self,
+        now: Time,
+        packet: &Incoming<'_>,
+        resources: &mut Resources,
+    ) -> Result<bool, DropReason> {
+        let Resources {
+            send_pool,
+            reorder_pool,
+            counters,
+            ..
+        } = resources;
+        let Incoming { bth, extension, .. } = packet;
+        // The first check is the protocol's; the second keeps a copy within one block.
+        if packet
+            .message
+            .is_some_and(|message| message.is_empty() || message.len() > BLOCK_BYTES)
+        {
+            return Err(DropReason::Malformed);
+        }
+        self.sender
+            .on_ack(now, extension, packet.ranges, send_pool, counters)?;
+        if self.mtu.on_echo(now, extension.probed_bytes.into()) {
+            self.sender.set_packet_bytes(self.mtu.packet_bytes());
+        }
+        if extension.mtu_probe {
+            self.receiver.on_mtu_probe(packet.packet_bytes);
+        }
+        if packet.message.is_some() || bth.ack_request {
+            self.receiver
+                .on_packet(now, extension.packet_number, bth.ack_request);
+        }
+        let Some(message) = packet.message else {
+            return Ok(false);
+        };
+        if packet.congested {
+            counters.congestion_marks_received += 1;
+            self.receiver.on_congestion_mark(now);
+        }
+        self.receiver
+            .on_message(now, bth.psn, message, reorder_pool)
+    }
+
+    /// Whether a message that came early is now the next in order.
+    #[inline]
+    pub fn has_ready(&self) -> bool {
+        self.receiver.has_ready()
+    }
+
+    /// That message, which the caller must release to the pool.
+    pub fn take_ready(&mut self, reorder_pool: &mut Pool) -> Option<Span> {
+        self.receiver.take_ready(reorder_pool)
+    }
+
+    pub fn has_sent(&self, packet_number: u64) -> bool {
+        self.sender.has_sent(packet_number)
+    }
+
+    /// Takes messages from the consumer: in a `busy` turn, only one. Also returns their bytes.
+    pub fn write(
+        &mut self,
+        now: Time,
+        busy: bool,
+        resources: &mut Resources,
+        fill: &mut dyn FnMut(&mut [u8]) -> usize,
+    ) -> (SendStatus, usize) {
+        let Resources {
+            send_pool,
+            counters,
+            ..
+        } = resources;
+        let packet_bytes = self.mtu.packet_bytes();
+        // Whole trains, so that a full turn does not end in a short one.
+        let train_bytes = MAX_TRAIN_BYTES - MAX_TRAIN_BYTES % packet_bytes;
+        let limit = if busy {
+            1
+        } else {
+            TURN_BYTES / MAX_TRAIN_BYTES * train_bytes
+        };
+        let before = self.sender.turn_bytes();
+        let status = self
+            .sender
+            .write(now, packet_bytes, limit, send_pool, counters, fill);
+        (status, self.sender.turn_bytes() - before)
+    }
+
+    pub fn take_writable(&mut self, send_pool: &Pool) -> bool {
+        self.sender
+            .take_writable(self.mtu.packet_bytes(), send_pool)
+    }
+
+    pub fn wants_to_transmit(&self, now: Time) -> bool {
+        self.sender.has_outgoing() || self.is_ack_due(now)
+    }
+
+    fn is_ack_due(&self, now: Time) -> bool {
+        self.receiver.ack_at().is_some_and(|due| due <= now)
+    }
+
+    /// Seals what may be sent now, and puts it in the outbox.
+    pub fn transmit(&mut self, now: Time, resources: &mut Resources) {
+        let ping = self.sender.wants_ping();
+        let mut sent_data = false;
+        if self.sender.has_outgoing() {
+            let Resources {
+                send_pool,
+                outbox,
+                counters,
+                ..
+            } = resources;
+            let mut extension = self.receiver.extension(now);
+            self.sender.transmit(now, counters, |outgoing| {
+                let message = outgoing.message;
+                let bth = Bth {
+                    ack_request: outgoing.ack_request,
+                    ..Bth::new(Opcode::RC_SEND_ONLY, self.peer_qpn, outgoing.psn)
+                };
+                extension.packet_number = message.packet_number;
+                let packet = send_pool.bytes_mut(message.span);
+                seal_send(packet, message.bytes.into(), bth, extension, self.key);
+                outbox.push_pooled(&self.peer, self.channel, message.span);
+                sent_data = true;
+            });
+        }
+        // A SEND has no room for ranges.
+        if sent_data && !self.receiver.has_gap() {
+            self.receiver.on_ack_sent();
+        }
+        if ping || self.is_ack_due(now) {
+            self.acknowledge(now, ping, None, resources);
+        }
+        if sent_data
+            && let Some(bytes) = self
+                .mtu
+                .next_probe(now, || self.sender.rtt().timeout() + ACK_DELAY)
+        {
+            resources.counters.mtu_probes_sent += 1;
+            self.acknowledge(now, true, Some(bytes), resources);
+        }
+    }
+
+    fn acknowledge(
+        &mut self,
+        now: Time,
+        ack_request: bool,
+        pad_to: Option<usize>,
+        resources: &mut Resources,
+    ) {
+        let mut ranges = [AckRange::default(); MAX_ACK_RANGES];
+        let (count, complete) = self.receiver.list_ranges(&mut ranges);
+        let extension = Extension {
+            packet_number: self.sender.take_packet_number(),
+            incomplete: !complete,
+            mtu_probe: pad_to.is_some(),
+            ..self.receiver.extension(now)
+        };
+        let last_in_order = extension.expected_psn.previous();
+        let bth = Bth {
+            ack_request,
+            ..Bth::new(Opcode::RC_ACKNOWLEDGE, self.peer_qpn, last_in_order)
+        };
+        let bytes = pad_to.unwrap_or(ACK_OVERHEAD_BYTES + count * AckRange::BYTES);
+        let packet = resources.outbox.push_blank(&self.peer, bytes);
+        let messages = self.receiver.message_count();
+        ack_packet(packet, bth, messages, extension, &ranges[..count], self.key);
+        if pad_to.is_none() {
+            resources.counters.acks_sent += 1;
+            self.receiver.on_ack_sent();
+        }
+    }
+
+    /// When [`handle_timeout`](Self::handle_timeout) is next due. An acknowledgement that is already
+    /// due needs a flush instead.
+    pub fn deadline(&self, now: Time) -> Option<Time> {
+        let ack_at = self.receiver.ack_at().filter(|&due| due > now);
+        let timers = [self.sender.deadline(), ack_at, self.receiver.abandon_at()];
+        timers.into_iter().flatten().min()
+    }
+
+    pub fn handle_timeout(&mut self, now: Time, counters: &mut Counters) -> Result<(), Failure> {
+        if self.receiver.abandon_at().is_some_and(|at| at <= now) {
+            return Err(Failure::Silence);
+        }
+        self.sender.on_timer(now, counters)?;
+        let vanishing = self.sender.vanishing_bytes(now);
+        match vanishing.map(|bytes| bytes + header_bytes(self.peer.ip())) {
+            Some(bytes) if bytes > MIN_MTU => Err(Failure::BlackHole(bytes)),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn mtu(&self) -> usize {
+        self.mtu.packet_bytes() + header_bytes(self.peer.ip())
+    }
+
+    pub fn stats(&self) -> ChannelStats {
+        ChannelStats {
+            mtu: self.mtu() as u32,
+            round_trip: self.sender.rtt().smoothed,
+            window_bytes: self.sender.window_bytes() as u64,
+            retransmissions: self.sender.retransmissions(),
+        }
+    }
+
+    /// Gives back every buffer.
+    pub fn close(mut self, resources: &mut Resources) {
+        self.sender.release(&mut resources.send_pool);
+        self.receiver.release(&mut resources.reorder_pool);
+    }
+}
