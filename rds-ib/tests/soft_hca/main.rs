@@ -1,0 +1,9 @@
+//! The soft HCA through its public interface: in virtual time, and on loopback.
+
+mod congestion;
+mod delivery;
+mod handshake;
+mod host;
+mod mtu;
+mod network;
+mod udp;
