@@ -29,6 +29,7 @@ impl MemoryPacket {
 pub struct MemoryLink {
     local: SocketAddr,
     mtu: u32,
+    queued_bytes: usize,
     send_error: Option<TransmitError>,
     sent: VecDeque<MemoryPacket>,
     /// The first `lent` are the current batch.
@@ -41,6 +42,7 @@ impl MemoryLink {
         Self {
             local,
             mtu,
+            queued_bytes: 0,
             send_error: None,
             sent: VecDeque::new(),
             arrived: VecDeque::new(),
@@ -59,6 +61,11 @@ impl MemoryLink {
     /// Changes the interface's MTU: routes report it, and larger packets are refused.
     pub fn set_mtu(&mut self, mtu: u32) {
         self.mtu = mtu;
+    }
+
+    /// Says how much of what was taken still waits in a queue of this host's own.
+    pub fn set_queued_bytes(&mut self, bytes: usize) {
+        self.queued_bytes = bytes;
     }
 
     /// Makes every transmission fail in this way, until called with `None`.
@@ -97,6 +104,10 @@ impl Link for MemoryLink {
 
     fn max_train_packets(&self) -> usize {
         MAX_TRAIN_PACKETS
+    }
+
+    fn queued_bytes(&self) -> usize {
+        self.queued_bytes
     }
 
     fn transmit<'a>(

@@ -74,6 +74,9 @@ pub trait Link {
 
     fn max_train_packets(&self) -> usize;
 
+    /// About how much of what was transmitted, to any address, has not yet left this host.
+    fn queued_bytes(&self) -> usize;
+
     /// Sends the first trains, at least one, marked [`Ecn::Capable`], and returns how many.
     fn transmit<'a>(
         &mut self,

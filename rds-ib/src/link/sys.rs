@@ -30,6 +30,14 @@ pub fn option(socket: &Socket, level: c_int, name: c_int) -> io::Result<c_int> {
     Ok(value)
 }
 
+/// The memory of the socket's packets that wait in the host's queues.
+pub fn queued_bytes(socket: &Socket) -> io::Result<usize> {
+    let mut bytes: c_int = 0;
+    // SAFETY: on a socket this request is `SIOCOUTQ`, which writes one `c_int`.
+    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) })?;
+    check(bytes)
+}
+
 fn check(result: c_int) -> io::Result<usize> {
     usize::try_from(result).map_err(|_| io::Error::last_os_error())
 }

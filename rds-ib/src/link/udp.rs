@@ -158,6 +158,10 @@ impl Link for UdpLink {
         }
     }
 
+    fn queued_bytes(&self) -> usize {
+        sys::queued_bytes(&self.socket).unwrap_or(0)
+    }
+
     fn transmit<'a>(
         &mut self,
         trains: impl Iterator<Item = Train<impl Iterator<Item = &'a [u8]>>>,

@@ -318,6 +318,7 @@ impl Engine {
         &mut self,
         now: Time,
         id: ChannelId,
+        host_queue: impl FnOnce() -> usize,
         fill: &mut dyn FnMut(&mut [u8]) -> usize,
     ) -> SendStatus {
         let Some(queue_pair) = self
@@ -327,6 +328,7 @@ impl Engine {
         else {
             return SendStatus::Blocked;
         };
+        queue_pair.limit_host_queue(host_queue);
         let busy = self.turn_bytes >= BUSY_TURN_BYTES;
         let (status, bytes) = queue_pair.write(now, busy, &mut self.resources, fill);
         self.turn_bytes += bytes;

@@ -195,7 +195,8 @@ impl<L: Link> Hca for SoftHca<L> {
         channel: ChannelId,
         fill: &mut dyn FnMut(&mut [u8]) -> usize,
     ) -> SendStatus {
-        self.engine.send(now, channel, fill)
+        self.engine
+            .send(now, channel, || self.link.queued_bytes(), fill)
     }
 
     fn poll(&mut self, now: Time) {

@@ -105,6 +105,23 @@ fn congestion_marks_slow_the_sender_before_anything_is_lost() {
 }
 
 #[test]
+fn queue_inside_the_sending_host_is_kept_short() {
+    let mut net = behind_bottleneck(2, Duration::from_micros(50), ms(50));
+    net.bottleneck_is_in_a = true;
+    let end = flood(&mut net, A);
+    let share = shares(&mut net, &[end], ms(2_000))[0];
+    let host = &net.hosts[A];
+    let stats = host
+        .hca
+        .channel_stats(*host.streams.keys().next().unwrap())
+        .unwrap();
+    assert!(
+        share > 0.95 && stats.round_trip < ms(8),
+        "{share} {stats:?}"
+    );
+}
+
+#[test]
 fn window_is_spread_over_a_long_round_trip() {
     let mut net = behind_bottleneck(2, ms(20), ms(20));
     let (a, b) = net.connect(A, B);

@@ -96,6 +96,8 @@ pub struct Network {
     pub paused: Option<usize>,
     /// The first packets sent since the last `trace`.
     pub log: Vec<MemoryPacket>,
+    /// Whether the bottleneck is host A's own interface, whose queue A can see.
+    pub bottleneck_is_in_a: bool,
     pub overflows: u64,
     pub turns: u64,
     filter: Filter,
@@ -114,6 +116,7 @@ impl Network {
             faults: Faults::default(),
             paused: None,
             log: Vec::new(),
+            bottleneck_is_in_a: false,
             overflows: 0,
             turns: 0,
             filter: Box::new(|_| true),
@@ -258,6 +261,13 @@ impl Network {
     }
 
     fn turn(&mut self, all: bool) {
+        if let Some(hop) = self.faults.bottleneck.filter(|_| self.bottleneck_is_in_a) {
+            let queued = (self.bottleneck_free_at - self.now).as_secs_f64() * hop.bytes_per_second;
+            self.hosts[A]
+                .hca
+                .link_mut()
+                .set_queued_bytes(queued as usize);
+        }
         for host in 0..self.hosts.len() {
             let due = self.hosts[host]
                 .hca

@@ -1,7 +1,8 @@
 //! CUBIC (RFC 9438), which shares a bottleneck evenly with the commonest TCP.
 //!
-//! One rule is added. As in TCP Veno, a loss on a path with no standing queue is taken for noise;
-//! as in BBR, only while under 2% of packets are lost.
+//! Two rules are added. As in TCP Veno, a loss on a path with no standing queue is taken for noise;
+//! as in BBR, only while under 2% of packets are lost. And as with Linux's TCP small queues, little
+//! may wait inside the sending host.
 
 use std::time::Duration;
 
@@ -20,6 +21,12 @@ const STANDING_QUEUE: Duration = Duration::from_micros(500);
 const NOISE_LOSS_RATE: f64 = 0.02;
 /// The loss rate is of about this many recent packets.
 const LOSS_MEMORY_PACKETS: f64 = 1024.0;
+
+/// What may wait inside the host: this long at the current rate, within these sizes. It is about
+/// what Linux allows a TCP flow.
+const HOST_QUEUE_SECONDS: f64 = 0.004;
+const MIN_HOST_QUEUE_BYTES: f64 = 56.0 * 1024.0;
+const MAX_HOST_QUEUE_BYTES: f64 = 192.0 * 1024.0;
 
 /// The window, in packets, and the curve that it follows.
 #[derive(Clone, Copy, Debug)]
@@ -189,6 +196,26 @@ impl Cubic {
         self.curve
             .restart((window * BETA).max(MIN_PACKETS), plateau);
         true
+    }
+
+    /// Where the bottleneck is this host's own interface, TCP keeps its queue there short and never
+    /// meets a loss. A flow that filled the queue would take nearly all of the link.
+    ///
+    /// `queued_bytes` costs a system call and covers all channels, so it is asked only when the
+    /// round trip shows that this one has a long queue somewhere.
+    pub fn limit_host_queue(&mut self, rtt: &RoundTrip, queued_bytes: impl FnOnce() -> usize) {
+        if rtt.queueing() < 2 * STANDING_QUEUE {
+            return;
+        }
+        let packets_per_second = self.curve.window / rtt.smoothed.as_secs_f64();
+        let allowed = (packets_per_second * HOST_QUEUE_SECONDS)
+            .min(MAX_HOST_QUEUE_BYTES / self.packet_bytes)
+            .max(MIN_HOST_QUEUE_BYTES / self.packet_bytes);
+        let enough = packets_per_second * rtt.min.as_secs_f64() + allowed;
+        if self.curve.window > enough && queued_bytes() as f64 > allowed * self.packet_bytes {
+            self.curve.restart(enough, enough);
+            self.undo = None;
+        }
     }
 
     /// After a long silence nothing is known of the path: start slowly again.

@@ -156,6 +156,10 @@ impl QueuePair {
         self.sender.has_sent(packet_number)
     }
 
+    pub fn limit_host_queue(&mut self, queued_bytes: impl FnOnce() -> usize) {
+        self.sender.limit_host_queue(queued_bytes);
+    }
+
     /// Takes messages from the consumer: in a `busy` turn, only one. Also returns their bytes.
     pub fn write(
         &mut self,

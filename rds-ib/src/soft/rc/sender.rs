@@ -137,6 +137,10 @@ impl Sender {
         (self.first_packet..self.next_packet).contains(&packet_number)
     }
 
+    pub fn limit_host_queue(&mut self, queued_bytes: impl FnOnce() -> usize) {
+        self.congestion.limit_host_queue(&self.rtt, queued_bytes);
+    }
+
     /// Takes messages from the consumer, up to `turn_limit` bytes between flushes.
     pub fn write(
         &mut self,
