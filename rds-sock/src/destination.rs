@@ -26,7 +26,7 @@ use sealed::Resolve;
 /// Puts an address in the one form that the daemon reports it in, and checks that it is one host
 /// that `local` can reach. A node that is not on loopback takes loopback to mean itself.
 #[inline]
-pub(crate) fn check_host(host: IpAddr, local: IpAddr) -> Result<IpAddr> {
+pub fn check_host(host: IpAddr, local: IpAddr) -> Result<IpAddr> {
     let host = host.to_canonical();
     if host.is_loopback() && !local.is_loopback() {
         Ok(local)

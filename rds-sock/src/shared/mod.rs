@@ -10,6 +10,7 @@ mod ring;
 mod sender;
 mod wake;
 
+pub use crate::destination::check_host;
 pub use memory::{HeapMemory, SharedMemory, Word};
 pub use receiver::{Datagram, Input, Receiver};
 pub use ring::{Consumer, Producer, Record, Reservation, RingError, RingLayout, Threshold};

@@ -1,0 +1,235 @@
+//! How datagrams leave a flow: delivered, or reported to their sender.
+
+use std::net::IpAddr;
+use std::ops::Range;
+
+use rds_proto::codec::Field;
+use rds_proto::datagram::{Fate, Refusal, SocketId};
+use rds_proto::local::record::{REPORT_TAG, ReportRecord};
+use rds_sock::shared::SharedMemory;
+
+use super::{Body, Flow, FlowId, Host};
+use crate::store::saved::Mark;
+use crate::store::{Claim, StoreFull, StoreMemory};
+use crate::timers::Timer;
+
+impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
+    /// Ends the datagrams from the head to `end`, as the receiver decided. Those that it refused
+    /// start at `first_count`.
+    pub fn settle(
+        &mut self,
+        id: FlowId,
+        first_count: u64,
+        end: Mark,
+        refusal: Option<Refusal>,
+    ) -> Result<(), StoreFull> {
+        let Some(flow) = self.flows.get(id) else {
+            return Ok(());
+        };
+        if let Some(why) = refusal
+            && !flow.is_expired(flow.span_at(first_count))
+        {
+            self.store.check_room(0, Claim::Ledger)?;
+            self.report(id, first_count..end.count, Fate::Refused(why));
+        }
+        self.drop_to(id, end);
+        Ok(())
+    }
+
+    /// Reports and drops the datagrams that fewer than `count` come before: as `fate`, or as unknown
+    /// if they were transmitted. If the store fills half way, what was done stands.
+    pub fn fail_to(&mut self, id: FlowId, count: u64, fate: Fate) -> Result<(), StoreFull> {
+        while let Some(flow) = self.flows.get(id)
+            && flow.saved.settled_count < count.min(flow.saved.accepted_count)
+        {
+            // The head is never left in an expired span, so none of these has been reported.
+            let head = flow.head();
+            let mut end = flow.span_at(head.count).end;
+            if count < end.count {
+                let (bytes, _) = flow.measure(
+                    &self.store,
+                    flow.saved.queue.front(),
+                    u64::MAX,
+                    count - head.count,
+                );
+                end = Mark {
+                    position: head.position + bytes,
+                    count,
+                };
+            }
+            self.store.check_room(0, Claim::Ledger)?;
+            self.report_unfinished(id, head.count..end.count, fate);
+            self.drop_to(id, end);
+        }
+        Ok(())
+    }
+
+    /// Fails what was transmitted to a peer that no longer knows of it. It must not be sent again.
+    pub fn fail_transmitted(&mut self, peer: IpAddr) -> Result<(), StoreFull> {
+        let begun = |flow: &Flow| flow.saved.next.count + u64::from(flow.saved.fragment_left > 0);
+        let mut flows: Vec<_> = (self.flows.iter())
+            .filter(|flow| flow.saved.destination.ip() == peer)
+            .map(|flow| (flow.id(), begun(flow)))
+            .collect();
+        flows.sort_unstable();
+        flows
+            .into_iter()
+            .try_for_each(|(id, count)| self.fail_to(id, count, Fate::Unknown))
+    }
+
+    /// Fails a flow that was on the agenda, and can get no place in a line.
+    pub fn turn_away(&mut self, id: FlowId, fate: Fate) {
+        let retry_at = self
+            .fail_to(id, u64::MAX, fate)
+            .err()
+            .map(|StoreFull| self.note_store_full());
+        if let Some(flow) = self.flows.get_mut(id) {
+            flow.in_line = false;
+            retry_at.inspect(|&at| self.timers.set_by(Timer::Flow(id), &mut flow.alarm, at));
+        }
+    }
+
+    /// The flow's timer fired.
+    pub fn expire(&mut self, id: FlowId) {
+        let Some(flow) = self.flows.get_mut(id) else {
+            return;
+        };
+        flow.alarm = None;
+        if self.expire_due(id).is_ok() {
+            return self.stir(id);
+        }
+        let retry_at = self.note_store_full();
+        if let Some(flow) = self.flows.get_mut(id) {
+            self.timers
+                .set_by(Timer::Flow(id), &mut flow.alarm, retry_at);
+        }
+    }
+
+    fn expire_due(&mut self, id: FlowId) -> Result<(), StoreFull> {
+        let now = self.now.as_nanos();
+        while let Some(flow) = self.flows.get(id)
+            && let Some((deadline, first_count)) = flow
+                .schedule
+                .next_expiry()
+                .filter(|&(deadline, _)| deadline <= now)
+        {
+            let counts =
+                first_count.max(flow.saved.settled_count)..flow.span_at(first_count).end.count;
+            self.store.check_room(0, Claim::Ledger)?;
+            self.report_unfinished(id, counts, Fate::Expired);
+            self.edit_flow(id, |flow, store| {
+                flow.schedule.pop_expiry();
+                (flow.saved.expired_deadline, flow.saved.expired_count) = (deadline, first_count);
+                flow.skip_expired(store);
+                flow.drop_to(store, flow.head());
+            });
+        }
+        if self
+            .flows
+            .get(id)
+            .is_some_and(|flow| flow.saved.abandon_at <= now)
+        {
+            self.fail_to(id, u64::MAX, Fate::Expired)?;
+            if let Some(flow) = self.flows.change(id) {
+                flow.saved.abandon_at = u64::MAX;
+            }
+        }
+        Ok(())
+    }
+
+    fn drop_to(&mut self, id: FlowId, to: Mark) {
+        self.edit_flow(id, |flow, store| flow.drop_to(store, to));
+    }
+
+    /// Runs an edit that may move a flow's head or its `next`, and does what follows from that.
+    fn edit_flow(&mut self, id: FlowId, edit: impl FnOnce(&mut Flow, &mut crate::store::Store<M>)) {
+        let Some(flow) = self.flows.change(id) else {
+            return;
+        };
+        let (start, was_mid_datagram) = (flow.saved.queue.start(), flow.saved.fragment_left > 0);
+        edit(flow, &mut self.store);
+        if was_mid_datagram && flow.saved.fragment_left == 0 {
+            self.agenda
+                .withdrawn
+                .push_back((flow.saved.source_port, flow.saved.destination));
+        }
+        let settled_bytes = flow.saved.queue.start() - start;
+        self.note_progress(id, settled_bytes);
+    }
+
+    /// Has the flow's head shown to its owner after the commit, and the flow removed if it is empty.
+    pub(super) fn note_progress(&mut self, id: FlowId, settled_bytes: u64) {
+        let Some(flow) = self.flows.get_mut(id) else {
+            return;
+        };
+        let Some(socket) = self.sockets.get_mut(&flow.saved.owner) else {
+            if flow.is_empty() {
+                self.remove_flow(id);
+            }
+            return;
+        };
+        socket.saved.settled_bytes += settled_bytes;
+        socket.touch(&mut self.changed);
+        if !std::mem::replace(&mut flow.unpublished, true) {
+            socket.unpublished.push(id);
+        }
+    }
+
+    /// Reports datagrams that their receiver never answered for.
+    fn report_unfinished(&mut self, id: FlowId, counts: Range<u64>, fate: Fate) {
+        let Some(flow) = self.flows.get(id) else {
+            return;
+        };
+        let unsent = flow.saved.next.count.min(counts.end).max(counts.start);
+        self.report(id, counts.start..unsent, Fate::Unknown);
+        self.report(id, unsent..counts.end, fate);
+    }
+
+    /// The caller has checked the store's room.
+    fn report(&mut self, id: FlowId, counts: Range<u64>, fate: Fate) {
+        let Some(flow) = self
+            .flows
+            .get(id)
+            .filter(|flow| flow.saved.owner != SocketId::NONE)
+        else {
+            return;
+        };
+        let Some(socket) = self
+            .sockets
+            .get_mut(&flow.saved.owner)
+            .filter(|_| !counts.is_empty())
+        else {
+            return;
+        };
+        let count = counts.end - counts.start;
+        *match fate {
+            Fate::Refused(_) => &mut self.counters.datagrams_refused,
+            Fate::Cancelled => &mut self.counters.datagrams_cancelled,
+            Fate::Expired => &mut self.counters.datagrams_expired,
+            _ => &mut self.counters.datagrams_unknown,
+        } += count;
+        if socket.saved.closed {
+            socket.unreported += count;
+            self.counters.datagrams_failed_after_close += count;
+            return;
+        }
+        let first = (flow
+            .saved
+            .route_base
+            .count
+            .wrapping_add(flow.saved.id_offset))
+        .wrapping_add(counts.start);
+        let record = ReportRecord {
+            destination: flow.saved.destination,
+            fate,
+            first,
+            count,
+        };
+        let bytes = record.to_bytes::<{ ReportRecord::BYTES }>();
+        socket
+            .reports()
+            .push(&mut self.store, REPORT_TAG, &bytes, Body::Bytes(&[]));
+        socket.touch(&mut self.changed);
+        socket.heat(&mut self.hot);
+    }
+}

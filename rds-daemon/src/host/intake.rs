@@ -1,0 +1,367 @@
+//! Looking at clients' rings: taking what they sent, and giving them what waits.
+//!
+//! The client can write anything at any time, so each value is read once, checked, and then used.
+
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use rds_proto::codec::{DecodeError, Field};
+use rds_proto::datagram::{Fate, MAX_DATAGRAM_BYTES, PREFIX_BYTES, SocketId};
+use rds_proto::local::record::{SendTag, Subject, Terms};
+use rds_sock::shared::layout::{self, MAX_UNSETTLED_BYTES, Route};
+use rds_sock::shared::{Record, RingError, SharedMemory, check_host};
+
+use super::flows::Source;
+use super::{FlowId, Host};
+use crate::limits::TURN_BYTES;
+use crate::store::saved::Mark;
+use crate::store::{Claim, StoreFull, StoreMemory};
+
+/// What a record of any size counts for against a turn's work.
+const RECORD_WORK_BYTES: u64 = 16;
+
+/// A client that keeps to its own limit overshoots it by less than this.
+const MAX_HELD_BYTES: u64 = MAX_UNSETTLED_BYTES + 2 * MAX_DATAGRAM_BYTES as u64;
+
+/// Why a send ring was not drained further.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stop {
+    Empty,
+    TurnOver,
+    /// It must read its reports, or have datagrams settled, first.
+    OverLimit,
+    StoreFull,
+    Ring(RingError),
+}
+
+impl From<StoreFull> for Stop {
+    fn from(_: StoreFull) -> Self {
+        Self::StoreFull
+    }
+}
+
+impl From<RingError> for Stop {
+    fn from(error: RingError) -> Self {
+        Self::Ring(error)
+    }
+}
+
+impl From<DecodeError> for Stop {
+    fn from(error: DecodeError) -> Self {
+        match error {
+            DecodeError::Invalid { what, value } => corrupt(what, value),
+            DecodeError::Truncated { left, .. } => corrupt("record length", left as u64),
+        }
+    }
+}
+
+pub(super) fn corrupt(what: &'static str, value: u64) -> Stop {
+    Stop::Ring(RingError::Corrupt { what, value })
+}
+
+impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
+    /// Serves every hot socket once, and returns whether any had work.
+    pub fn serve_sockets(&mut self) -> bool {
+        let mut worked = false;
+        let mut index = 0;
+        while let Some(&id) = self.hot.get(index) {
+            let progress = self.serve_socket(id);
+            worked |= progress;
+            if self.stays_hot(id, progress) {
+                index += 1;
+            } else {
+                self.hot.swap_remove(index);
+            }
+        }
+        worked
+    }
+
+    /// A socket with nothing to do is watched for a moment, then asked to ring, then looked at once
+    /// more, and only then left alone.
+    fn stays_hot(&mut self, id: SocketId, progress: bool) -> bool {
+        let Some(socket) = self.sockets.get_mut(&id) else {
+            return false;
+        };
+        match &socket.rings {
+            Some(_) if progress => {
+                socket.last_active = self.now;
+                socket.armed = false;
+            }
+            Some(_) if !socket.armed && self.now - socket.last_active < self.patience => {}
+            Some(rings) if !socket.armed => {
+                layout::SEND.consumer_sleep().raise(&rings.memory);
+                if socket.congested || !socket.saved.inbox.backlog.is_empty() {
+                    layout::RECEIVE.producer_sleep().raise(&rings.memory);
+                }
+                if !socket.saved.reports.backlog.is_empty() {
+                    layout::REPORTS.producer_sleep().raise(&rings.memory);
+                }
+                socket.armed = true;
+            }
+            _ => socket.hot = false,
+        }
+        socket.hot
+    }
+
+    fn serve_socket(&mut self, id: SocketId) -> bool {
+        let Some(socket) = self
+            .sockets
+            .get_mut(&id)
+            .filter(|socket| socket.rings.is_some())
+        else {
+            return false;
+        };
+        let (port, hung_up) = (socket.saved.port, socket.linger_alarm.is_some());
+
+        let mut progress =
+            socket.inbox().refill(&mut self.store) | socket.reports().refill(&mut self.store);
+        if socket.congested && socket.update_congestion() > 0 {
+            self.ports.mark_due(port);
+            progress = true;
+        }
+        let gap_is_next = socket.saved.events_missed && socket.saved.inbox.backlog.is_empty();
+        if hung_up && !socket.saved.reports.backlog.is_empty() {
+            // Nobody will read them, and they hold up the ring.
+            self.store.clear(&mut socket.saved.reports.backlog);
+            socket.reports_unread = true;
+            progress = true;
+        }
+        if gap_is_next && self.store.check_room(0, Claim::Ledger).is_ok() {
+            self.admit_missed_events(id);
+        }
+
+        let mut budget = TURN_BYTES;
+        let Err(stop) = self.drain_send_ring(id, &mut budget);
+        progress |= budget != TURN_BYTES;
+        let attended = self.attend(id);
+        progress |= attended == Ok(true);
+
+        let Some(socket) = self.sockets.get_mut(&id) else {
+            return progress;
+        };
+        if progress {
+            socket.touch(&mut self.changed);
+        }
+        match stop {
+            Stop::Ring(RingError::Corrupt { what, value }) => {
+                self.counters.client_protocol_errors += 1;
+                if self.may_log() {
+                    tracing::warn!(
+                        port,
+                        "closing a socket: in its ring, {value} is not a valid {what}"
+                    );
+                }
+                self.close(id);
+            }
+            Stop::Ring(RingError::Closed) => self.close(id),
+            Stop::Empty if hung_up => self.close(id),
+            _ if stop == Stop::StoreFull || attended.is_err() => {
+                if !std::mem::replace(&mut socket.starved, true) {
+                    self.starved.push(id);
+                }
+                self.note_store_full();
+            }
+            _ => {}
+        }
+        progress
+    }
+
+    fn drain_send_ring(
+        &mut self,
+        id: SocketId,
+        budget: &mut u64,
+    ) -> Result<std::convert::Infallible, Stop> {
+        loop {
+            let socket = self.sockets.get_mut(&id).ok_or(Stop::Empty)?;
+            let held_bytes = socket.unsettled_bytes();
+            let rings = socket.rings.as_mut().ok_or(Stop::Empty)?;
+            let record = rings.send.peek(&rings.memory)?.ok_or(Stop::Empty)?;
+            if *budget == 0 {
+                return Err(Stop::TurnOver);
+            }
+            if held_bytes > MAX_HELD_BYTES || !socket.saved.reports.backlog.is_empty() {
+                return Err(Stop::OverLimit);
+            }
+            let claim = Claim::for_holder(held_bytes);
+            match SendTag::from_bits(record.tag)? {
+                SendTag::Datagram { route } | SendTag::DatagramOnTerms { route } => {
+                    let flow = match socket.flows.get(&route) {
+                        Some(&flow) => flow,
+                        None => self.open_route(id, route, claim)?,
+                    };
+                    let outcome = self.take_datagrams(id, flow, record, claim, budget);
+                    self.stir(flow);
+                    if self.flows.get(flow).is_some_and(super::Flow::is_empty) {
+                        self.note_progress(flow, 0);
+                    }
+                    outcome?;
+                }
+                tag @ (SendTag::Watch | SendTag::Unwatch) => {
+                    self.take_watch(id, record, tag == SendTag::Watch)?;
+                    *budget = budget.saturating_sub(TURN_BYTES / 256);
+                }
+            }
+        }
+    }
+
+    fn open_route(&mut self, id: SocketId, index: u16, claim: Claim) -> Result<FlowId, Stop> {
+        let route = Route::at(index).ok_or(corrupt("route", index.into()))?;
+        let socket = self.sockets.get(&id).ok_or(Stop::Empty)?;
+        let memory = &socket.rings.as_ref().ok_or(Stop::Empty)?.memory;
+        let destination = SocketAddr::from_bytes(
+            &memory.read_array::<{ SocketAddr::BYTES }>(route.destination()),
+        )?;
+        if check_host(destination.ip(), self.addr).ok() != Some(destination.ip()) {
+            return Err(corrupt("route to a host", index.into()));
+        }
+        let source = Source {
+            owner: id,
+            port: socket.saved.port,
+            route: index,
+            route_base: Mark {
+                position: memory.load(route.settled_bytes(), Relaxed),
+                count: memory.load(route.settled_datagrams(), Relaxed),
+            },
+            id_offset: memory.load(route.id_offset(), Relaxed),
+        };
+        // A flow takes a whole chunk however little it holds.
+        let claim = claim.min(Claim::for_holder(
+            (socket.flows.len() * crate::store::BLOCK_BYTES) as u64,
+        ));
+        self.store.check_room(0, claim)?;
+        Ok(self.new_flow(source, destination, claim)?)
+    }
+
+    /// Copies `record` to its flow, and the records after it that have the same tag.
+    fn take_datagrams(
+        &mut self,
+        id: SocketId,
+        flow: FlowId,
+        mut record: Record,
+        claim: Claim,
+        budget: &mut u64,
+    ) -> Result<(), Stop> {
+        let socket = self.sockets.get_mut(&id).ok_or(Stop::Empty)?;
+        let rings = socket.rings.as_mut().ok_or(Stop::Empty)?;
+        let flow = self.flows.change(flow).ok_or(Stop::Empty)?;
+        let (memory, store, tag) = (&rings.memory, &mut self.store, record.tag);
+        let on_terms = matches!(SendTag::from_bits(tag), Ok(SendTag::DatagramOnTerms { .. }));
+        let terms_bytes = if on_terms { Terms::BYTES } else { 0 };
+        let (end_before, count_before) = (flow.saved.queue.end(), flow.saved.accepted_count);
+        let mut left = *budget;
+
+        let mut take_all = || loop {
+            let len = record.body_bytes.wrapping_sub(terms_bytes);
+            if len > MAX_DATAGRAM_BYTES {
+                return Err(corrupt("datagram length", record.body_bytes as u64));
+            }
+            let terms = if on_terms {
+                Terms::from_bytes(&memory.read_array::<{ Terms::BYTES }>(record.offset))?
+            } else {
+                Terms::NONE
+            };
+            flow.prepare(store, (PREFIX_BYTES + len) as u64, terms, claim)?;
+            let (prefix, payload) = ((len as u32).to_be_bytes(), record.offset + terms_bytes);
+            if let Some(piece) = store.append_piece(&mut flow.saved.queue, PREFIX_BYTES + len) {
+                piece[..PREFIX_BYTES].copy_from_slice(&prefix);
+                memory.read(payload, &mut piece[PREFIX_BYTES..]);
+            } else {
+                store.append(&mut flow.saved.queue, &prefix);
+                store.append_with(&mut flow.saved.queue, len, |done, piece| {
+                    memory.read(payload + done, piece)
+                });
+            }
+            flow.saved.accepted_count += 1;
+            rings.send.advance(record);
+            left = left.saturating_sub(len as u64 + RECORD_WORK_BYTES);
+            match rings.send.peek(memory) {
+                Ok(Some(next)) if next.tag == tag && left > 0 => record = next,
+                _ => return Ok(()),
+            }
+        };
+        let outcome = take_all();
+
+        *budget = left;
+        let datagrams = flow.saved.accepted_count - count_before;
+        socket.saved.accepted_bytes += flow.saved.queue.end() - end_before;
+        socket.saved.accepted_datagrams += datagrams;
+        self.counters.datagrams_accepted += datagrams;
+        outcome
+    }
+
+    fn take_watch(&mut self, id: SocketId, record: Record, wanted: bool) -> Result<(), Stop> {
+        let rings = self
+            .sockets
+            .get(&id)
+            .and_then(|socket| socket.rings.as_ref())
+            .ok_or(Stop::Empty)?;
+        if record.body_bytes != Subject::BYTES {
+            return Err(corrupt("watch length", record.body_bytes as u64));
+        }
+        let subject =
+            Subject::from_bytes(&rings.memory.read_array::<{ Subject::BYTES }>(record.offset))?;
+        if wanted {
+            self.watch(id, subject)?;
+        } else {
+            self.unwatch(id, subject);
+        }
+        let socket = self.sockets.get_mut(&id).ok_or(Stop::Empty)?;
+        let rings = socket.rings.as_mut().ok_or(Stop::Empty)?;
+        rings.send.advance(record);
+        Ok(())
+    }
+
+    /// Answers a call for attention, and returns whether there was a new one.
+    ///
+    /// It follows the draining of the ring, and precedes any transmission. So a datagram sent after a
+    /// cancel is never put in a run with one that the cancel covers.
+    fn attend(&mut self, id: SocketId) -> Result<bool, StoreFull> {
+        let Some(socket) = self.sockets.get_mut(&id) else {
+            return Ok(false);
+        };
+        let Some(rings) = &mut socket.rings else {
+            return Ok(false);
+        };
+        let attention = Some(rings.memory.load(layout::ATTENTION, Acquire));
+        let is_new = std::mem::replace(&mut rings.attention, attention) != attention;
+        if is_new {
+            rings.attend_until = Some(rings.memory.load(layout::SEND.tail(), Acquire));
+        }
+        let Some(until) = rings.attend_until else {
+            return Ok(false);
+        };
+        let caught_up = rings.send.head() >= until;
+
+        let mut next_route = 0;
+        while let Some((route, flow, cancel_below)) = self.route_from(id, next_route) {
+            next_route = route + 1;
+            self.fail_to(flow, cancel_below, Fate::Cancelled)?;
+            self.hurry(flow);
+        }
+        if caught_up
+            && let Some(rings) = self
+                .sockets
+                .get_mut(&id)
+                .and_then(|socket| socket.rings.as_mut())
+        {
+            rings.attend_until = None;
+        }
+        Ok(is_new)
+    }
+
+    /// The first route from `first` on that has a flow, and the flow's count below which to cancel.
+    fn route_from(&self, id: SocketId, first: u16) -> Option<(u16, FlowId, u64)> {
+        let socket = self.sockets.get(&id)?;
+        let (&route, &flow) = socket.flows.range(first..).next()?;
+        let below = socket
+            .rings
+            .as_ref()?
+            .memory
+            .load(Route::at(route)?.cancel_below(), Relaxed);
+        Some((
+            route,
+            flow,
+            below.saturating_sub(self.flows.get(flow)?.saved.route_base.count),
+        ))
+    }
+}

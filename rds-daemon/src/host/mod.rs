@@ -1,0 +1,176 @@
+//! This host's side of the node: sockets, ports, and the flows that leave them.
+//!
+//! It knows nothing of sessions. What they must act on, it leaves in [`Agenda`].
+
+mod delivery;
+mod fate;
+mod flow;
+mod flows;
+mod intake;
+mod outlet;
+mod ports;
+mod publish;
+mod run_buffers;
+mod schedule;
+mod socket;
+mod watches;
+
+use std::collections::VecDeque;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use hashbrown::HashMap;
+use rds_ib::Time;
+use rds_proto::datagram::SocketId;
+use rds_proto::local::record::Subject;
+use rds_sock::shared::SharedMemory;
+
+pub use self::flow::{Flow, FlowId};
+pub use self::flows::{Flows, push_live};
+pub use self::outlet::Body;
+pub use self::ports::{Ports, Waiter};
+pub use self::socket::{Owner, Socket};
+pub use self::watches::Watches;
+use crate::counters::{Counters, LogLimit};
+use crate::limits::STORE_RETRY_TIME;
+use crate::store::{Store, StoreMemory};
+use crate::timers::{Alarm, Timer, Timers};
+
+/// What the driver must do for a client.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// Ring its doorbell.
+    Wake(SocketId),
+    /// Its socket is closed: hang up.
+    Closed(SocketId),
+}
+
+/// Work for the sessions, done before they next transmit.
+#[derive(Debug, Default)]
+pub struct Agenda {
+    /// Flows that have something to send, and no place in any line.
+    pub runnable: VecDeque<FlowId>,
+    /// The source port and destination of each large datagram that was withdrawn half way.
+    pub withdrawn: VecDeque<(u16, SocketAddr)>,
+    /// Peers whose acknowledgement somebody is waiting for.
+    pub hurried: VecDeque<IpAddr>,
+    /// Watches of other hosts that began (true) or ended, with the watcher's id and port.
+    pub watches: VecDeque<(SocketId, u16, Subject, bool)>,
+    /// Closed sockets whose watchers may now have to be told.
+    pub departures: VecDeque<SocketId>,
+}
+
+impl Agenda {
+    pub fn is_empty(&self) -> bool {
+        self.runnable.is_empty()
+            && self.withdrawn.is_empty()
+            && self.hurried.is_empty()
+            && self.watches.is_empty()
+            && self.departures.is_empty()
+    }
+}
+
+#[derive(Debug)]
+pub struct Host<M, R> {
+    pub addr: IpAddr,
+    pub incarnation: u64,
+    /// The time of this turn.
+    pub now: Time,
+    pub store: Store<M>,
+    /// The ids are ours and random, so a fast hash is safe.
+    pub sockets: HashMap<SocketId, Socket<R>>,
+    pub ports: Ports,
+    pub flows: Flows,
+    pub watches: Watches,
+    pub agenda: Agenda,
+    pub notices: VecDeque<Notice>,
+    pub run_buffers: run_buffers::RunBuffers,
+    pub timers: Timers,
+    pub counters: Counters,
+    pub random: fastrand::Rng,
+    /// How long a socket's rings are watched after its last work, sparing it the doorbell.
+    pub patience: Duration,
+    /// Sockets whose rings are looked at every turn.
+    hot: Vec<SocketId>,
+    /// Sockets that the next commit saves.
+    changed: Vec<SocketId>,
+    /// Sockets that found the store full.
+    starved: Vec<SocketId>,
+    /// Sockets whose rings may have pages to give back.
+    untidy: VecDeque<SocketId>,
+    retry_alarm: Alarm,
+    tidy_alarm: Alarm,
+    log_limit: LogLimit,
+}
+
+impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
+    pub fn new(
+        addr: IpAddr,
+        incarnation: u64,
+        now: Time,
+        store: Store<M>,
+        random: fastrand::Rng,
+    ) -> Self {
+        Self {
+            addr,
+            incarnation,
+            now,
+            store,
+            sockets: HashMap::new(),
+            ports: Ports::default(),
+            flows: Flows::default(),
+            watches: Watches::default(),
+            agenda: Agenda::default(),
+            notices: VecDeque::new(),
+            run_buffers: Default::default(),
+            timers: Timers::default(),
+            counters: Counters::default(),
+            random,
+            patience: Duration::ZERO,
+            hot: Vec::new(),
+            changed: Vec::new(),
+            starved: Vec::new(),
+            untidy: VecDeque::new(),
+            retry_alarm: None,
+            tidy_alarm: None,
+            log_limit: LogLimit::default(),
+        }
+    }
+
+    /// Whether another turn is due at once.
+    pub fn has_work(&self) -> bool {
+        !self.hot.is_empty()
+            || !self.changed.is_empty()
+            || self.flows.has_changes()
+            || self.ports.has_due()
+            || !self.agenda.is_empty()
+    }
+
+    /// Whether a line that a client or a peer caused may be logged.
+    pub fn may_log(&mut self) -> bool {
+        let admitted = self.log_limit.admits(self.now);
+        self.counters.log_lines_suppressed += u64::from(!admitted);
+        admitted
+    }
+
+    /// Counts a want of room, and says when to try again.
+    pub fn note_store_full(&mut self) -> Time {
+        self.counters.store_full += 1;
+        let at = self.now + STORE_RETRY_TIME;
+        self.timers
+            .set_by(Timer::StoreRetry, &mut self.retry_alarm, at);
+        at
+    }
+
+    /// Gives the sockets and ports that found the store full another try.
+    pub fn retry_starved(&mut self) {
+        self.retry_alarm = None;
+        while let Some(id) = self.starved.pop() {
+            if let Some(socket) = self.sockets.get_mut(&id) {
+                socket.starved = false;
+                socket.heat(&mut self.hot);
+            }
+        }
+        self.ports.retry_starved();
+    }
+}

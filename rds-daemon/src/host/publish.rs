@@ -1,0 +1,167 @@
+//! The commit, and what clients are shown after it. Also the giving back of idle memory.
+
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use rds_proto::datagram::SocketId;
+use rds_sock::shared::SharedMemory;
+use rds_sock::shared::layout::{self, Route};
+
+use super::{Host, Notice};
+use crate::limits::{STORE_RETRY_TIME, TIDY_SOCKETS, TIDY_TIME};
+use crate::store::StoreMemory;
+use crate::store::saved::Saved;
+use crate::timers::Timer;
+
+impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
+    /// Saves what the turn changed, and only then lets clients see it. A crash between the two is
+    /// mended by showing the same again.
+    pub fn commit(&mut self) {
+        self.flows.save_changes(&mut self.store);
+        for id in &self.changed {
+            if let Some(socket) = self.sockets.get_mut(id) {
+                if let Some(rings) = &socket.rings {
+                    socket.saved.send_head = rings.send.head();
+                }
+                self.store.put(
+                    socket.record,
+                    &Saved::Socket {
+                        socket: socket.saved,
+                    },
+                );
+            }
+        }
+        if self.store.commit() {
+            self.timers
+                .set_by(Timer::Tidy, &mut self.tidy_alarm, self.now + TIDY_TIME);
+        }
+        while let Some(id) = self.changed.pop() {
+            self.publish(id);
+        }
+    }
+
+    fn publish(&mut self, id: SocketId) {
+        let Some(socket) = self.sockets.get_mut(&id) else {
+            return;
+        };
+        let mut wake = false;
+        if let Some(rings) = &mut socket.rings {
+            let [_, inbox, reports] = &mut rings.published;
+            for (published, ring) in [(inbox, &rings.inbox), (reports, &rings.reports)] {
+                if published.replace(ring.tail()) != Some(ring.tail()) {
+                    wake |= ring.publish(&rings.memory);
+                }
+            }
+            if !std::mem::replace(&mut socket.untidy, true) {
+                self.untidy.push_back(id);
+            }
+        }
+
+        // A datagram counts as settled only once its report is in the ring, or a flush could lie.
+        let may_settle = socket.saved.closed
+            || (socket.rings.is_some() && socket.saved.reports.backlog.is_empty());
+        let settled = may_settle && !socket.unpublished.is_empty();
+        if settled {
+            self.publish_settled(id);
+        }
+
+        let Some(socket) = self.sockets.get_mut(&id) else {
+            return;
+        };
+        socket.changed = false;
+        if let Some(rings) = &mut socket.rings {
+            let head = rings.send.head();
+            if rings.published[0].replace(head) != Some(head) || settled {
+                wake |= rings.send.release(&rings.memory);
+            }
+        }
+        if wake {
+            self.notices.push_back(Notice::Wake(id));
+        }
+        if let Some(rings) = socket.closing.take() {
+            // The hang-up that follows is its doorbell.
+            let _ = rings.send.release(&rings.memory) | rings.inbox.close(&rings.memory);
+            self.notices.push_back(Notice::Closed(id));
+        }
+        if socket.saved.closed && socket.flows.is_empty() {
+            self.remove_socket(id);
+        }
+    }
+
+    fn publish_settled(&mut self, id: SocketId) {
+        while let Some(socket) = self.sockets.get_mut(&id)
+            && let Some(flow_id) = socket.unpublished.pop()
+        {
+            let Some(flow) = self.flows.get_mut(flow_id) else {
+                continue;
+            };
+            flow.unpublished = false;
+            if let (Some(rings), Some(route)) = (&socket.rings, Route::at(flow.saved.route)) {
+                let progress = flow.route_progress();
+                rings
+                    .memory
+                    .store(route.settled_datagrams(), progress.count, Relaxed);
+                rings
+                    .memory
+                    .store(route.settled_bytes(), progress.position, Release);
+            }
+            if flow.is_empty() {
+                self.remove_flow(flow_id);
+            }
+        }
+        if let Some(socket) = self.sockets.get_mut(&id)
+            && let Some(rings) = &socket.rings
+        {
+            rings
+                .memory
+                .store(layout::SETTLED_BYTES, socket.saved.settled_bytes, Release);
+            if rings.attend_until.is_some()
+                || rings.memory.load(layout::SEND.tail(), Relaxed) != rings.send.head()
+            {
+                // Its ring may have been waiting for this.
+                socket.heat(&mut self.hot);
+            }
+        }
+    }
+
+    /// Gives back the memory of idle rings and of free chunks, a little at a time.
+    pub fn tidy(&mut self) {
+        self.tidy_alarm = None;
+        let mut trimmed = 0;
+        for _ in 0..self.untidy.len() {
+            let Some(id) = self.untidy.pop_front() else {
+                break;
+            };
+            let Some(socket) = self.sockets.get_mut(&id) else {
+                continue;
+            };
+            let Some(rings) = &socket.rings else { continue };
+            // What was taken from its ring must be committed before those pages go.
+            if self.now - socket.last_active < TIDY_TIME
+                || rings.send.head() != socket.saved.send_head
+            {
+                self.untidy.push_back(id);
+                continue;
+            }
+            rings.inbox.trim(&rings.memory);
+            rings.reports.trim(&rings.memory);
+            if rings.send.trim(&rings.memory) {
+                self.notices.push_back(Notice::Wake(id));
+            }
+            socket.untidy = false;
+            trimmed += 1;
+            if trimmed == TIDY_SOCKETS {
+                break;
+            }
+        }
+        let more_now = self.store.trim() | (trimmed == TIDY_SOCKETS);
+        if more_now || self.store.has_spare_memory() || !self.untidy.is_empty() {
+            let wait = if more_now {
+                STORE_RETRY_TIME
+            } else {
+                TIDY_TIME
+            };
+            self.timers
+                .set_by(Timer::Tidy, &mut self.tidy_alarm, self.now + wait);
+        }
+    }
+}

@@ -1,0 +1,383 @@
+//! A socket's life: bind, attach, close.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::time::Duration;
+
+use rds_ib::Time;
+use rds_proto::datagram::SocketId;
+use rds_proto::local::Denial;
+use rds_proto::local::record::Subject;
+use rds_sock::shared::layout::{
+    self, BUFFER_BYTES, DEFAULT_BUFFER_BYTES, DEFAULT_LINGER, MAX_LINGER, Route,
+};
+use rds_sock::shared::{Consumer, Producer, SharedMemory};
+
+use super::{FlowId, Host, Notice};
+use crate::store::saved::{SavedOutlet, SavedSocket};
+use crate::store::{Claim, RecordId, StoreMemory};
+use crate::timers::{Alarm, Timer};
+
+/// Who bound a socket.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Owner {
+    pub pid: u32,
+    pub uid: u32,
+}
+
+/// The daemon's ends of a client's rings.
+#[derive(Debug)]
+pub(super) struct Rings<R> {
+    pub memory: R,
+    pub send: Consumer,
+    pub inbox: Producer,
+    pub reports: Producer,
+    /// The three positions as the client was last shown them.
+    pub published: [Option<u64>; 3],
+    /// The client's `ATTENTION` word as last read.
+    pub attention: Option<u64>,
+    /// The call for attention covers the send ring up to here.
+    pub attend_until: Option<u64>,
+}
+
+#[derive(Debug)]
+pub struct Socket<R> {
+    pub saved: SavedSocket,
+    pub(super) record: RecordId,
+    /// None once closed, and after a restart until the client is back.
+    pub(super) rings: Option<Rings<R>>,
+    /// The rings of a closed socket, until the commit lets the client know.
+    pub(super) closing: Option<Rings<R>>,
+    /// By route.
+    pub(super) flows: BTreeMap<u16, FlowId>,
+    /// Flows whose progress the client has not been shown.
+    pub(super) unpublished: Vec<FlowId>,
+    pub(super) watches: BTreeSet<Subject>,
+    pub congested: bool,
+    /// Set once the client has hung up, while its ring is still being drained.
+    pub(super) linger_alarm: Alarm,
+    /// Datagrams that failed after the close.
+    pub(super) unreported: u64,
+    /// Reports were dropped because the client had gone.
+    pub(super) reports_unread: bool,
+    pub(super) last_active: Time,
+    /// Its sleep flags are raised, so after one more empty look it needs none until it rings.
+    pub(super) armed: bool,
+    // Whether it is in each of the host's lists.
+    pub(super) hot: bool,
+    pub(super) changed: bool,
+    pub(super) starved: bool,
+    pub(super) untidy: bool,
+}
+
+impl<R: SharedMemory> Socket<R> {
+    pub(super) fn new(record: RecordId, saved: SavedSocket) -> Self {
+        Self {
+            saved,
+            record,
+            rings: None,
+            closing: None,
+            flows: BTreeMap::new(),
+            unpublished: Vec::new(),
+            watches: BTreeSet::new(),
+            congested: false,
+            linger_alarm: None,
+            unreported: 0,
+            reports_unread: false,
+            last_active: Time::ZERO,
+            armed: false,
+            hot: false,
+            changed: false,
+            starved: false,
+            untidy: false,
+        }
+    }
+
+    /// Has its rings looked at, and its sleep flags raised anew afterwards.
+    #[inline]
+    pub(super) fn heat(&mut self, hot: &mut Vec<SocketId>) {
+        self.armed = false;
+        if !std::mem::replace(&mut self.hot, true) {
+            hot.push(self.saved.id);
+        }
+    }
+
+    /// Has the next commit save it.
+    #[inline]
+    pub(super) fn touch(&mut self, changed: &mut Vec<SocketId>) {
+        if !std::mem::replace(&mut self.changed, true) {
+            changed.push(self.saved.id);
+        }
+    }
+
+    fn setting(&self, word: rds_sock::shared::Word) -> Option<u64> {
+        self.rings
+            .as_ref()
+            .map(|rings| rings.memory.load(word, Relaxed))
+    }
+
+    pub fn receive_buffer_bytes(&self) -> u64 {
+        let (least, most) = (*BUFFER_BYTES.start() as u64, *BUFFER_BYTES.end() as u64);
+        self.setting(layout::RECEIVE_BUFFER)
+            .map_or(DEFAULT_BUFFER_BYTES as u64, |bytes| {
+                bytes.clamp(least, most)
+            })
+    }
+
+    fn linger(&self) -> Duration {
+        self.setting(layout::LINGER_MS)
+            .map_or(DEFAULT_LINGER, |ms| {
+                Duration::from_millis(ms).min(MAX_LINGER)
+            })
+    }
+
+    /// What the client has yet to read. It may lie about its ring, but not about our backlog.
+    pub fn unread_bytes(&self) -> u64 {
+        let by_client = self
+            .setting(layout::READ_BYTES)
+            .map_or(0, |read| self.saved.delivered_bytes.saturating_sub(read));
+        by_client.max(self.saved.inbox.backlog.len())
+    }
+
+    pub fn is_attached(&self) -> bool {
+        self.rings.is_some()
+    }
+
+    pub fn unsettled_bytes(&self) -> u64 {
+        self.saved.accepted_bytes - self.saved.settled_bytes
+    }
+
+    /// Congestion starts at a full buffer and ends at a half-empty one, so that credit then goes out
+    /// in large pieces. Returns the room left, or zero if congested.
+    pub(super) fn update_congestion(&mut self) -> u64 {
+        let (unread, buffer) = (self.unread_bytes(), self.receive_buffer_bytes());
+        self.congested = unread >= buffer || (self.congested && unread > buffer / 2);
+        if self.congested { 0 } else { buffer - unread }
+    }
+}
+
+impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
+    /// Makes a socket on zeroed shared memory.
+    pub fn bind(
+        &mut self,
+        port: u16,
+        owner: Owner,
+        memory: R,
+    ) -> Result<(SocketId, SocketAddr), Denial> {
+        let port = self.choose_port(port)?;
+        let record = self.store.new_record(Claim::Modest).map_err(|_| {
+            Denial::Exhausted("its store has no record left for another socket".into())
+        })?;
+        let id = loop {
+            let id = SocketId::from_bits(self.random.u64(1..));
+            if !self.sockets.contains_key(&id) {
+                break id;
+            }
+        };
+        let saved = SavedSocket {
+            id,
+            port,
+            uid: owner.uid,
+            pid: owner.pid,
+            closed: false,
+            events_missed: false,
+            send_head: 0,
+            inbox: SavedOutlet::default(),
+            reports: SavedOutlet::default(),
+            accepted_datagrams: 0,
+            accepted_bytes: 0,
+            settled_bytes: 0,
+            delivered_datagrams: 0,
+            delivered_bytes: 0,
+        };
+        memory.store(layout::RECEIVE_BUFFER, DEFAULT_BUFFER_BYTES as u64, Relaxed);
+        memory.store(
+            layout::LINGER_MS,
+            DEFAULT_LINGER.as_millis() as u64,
+            Relaxed,
+        );
+        self.add_socket(record, saved);
+        self.attach(id, memory);
+        Ok((id, SocketAddr::new(self.addr, port)))
+    }
+
+    fn choose_port(&mut self, port: u16) -> Result<u16, Denial> {
+        match (port, self.socket_at(port)) {
+            (0, _) => (self.ports.find_free(&mut self.random))
+                .ok_or_else(|| Denial::Exhausted("every port is bound".into())),
+            (1, _) => Err(Denial::PortReserved),
+            (_, None) => Ok(port),
+            (_, Some(holder)) => Err(Denial::PortInUse {
+                addr: SocketAddr::new(self.addr, port),
+                pid: holder.saved.pid,
+                program: String::new(),
+            }),
+        }
+    }
+
+    pub fn socket_at(&self, port: u16) -> Option<&Socket<R>> {
+        self.sockets.get(&self.ports.socket_at(port)?)
+    }
+
+    /// Takes in a new or a recovered socket.
+    pub fn add_socket(&mut self, record: RecordId, saved: SavedSocket) {
+        if !saved.closed {
+            self.ports.set_socket(saved.port, Some(saved.id));
+        }
+        let socket = self
+            .sockets
+            .entry(saved.id)
+            .insert(Socket::new(record, saved))
+            .into_mut();
+        socket.touch(&mut self.changed);
+    }
+
+    /// The ids of the sockets that pass `test`, in a fixed order.
+    pub fn sockets_where(&self, test: impl Fn(&Socket<R>) -> bool) -> Vec<SocketId> {
+        let mut ids: Vec<_> = self
+            .sockets
+            .values()
+            .filter(|socket| test(socket))
+            .map(|socket| socket.saved.id)
+            .collect();
+        ids.sort_unstable();
+        ids
+    }
+
+    /// Gives an open socket its rings, at the positions last committed. False means that there is no
+    /// such socket, or that it has them.
+    pub fn attach(&mut self, id: SocketId, memory: R) -> bool {
+        let Some(socket) = self
+            .sockets
+            .get_mut(&id)
+            .filter(|socket| !socket.saved.closed && socket.rings.is_none())
+        else {
+            return false;
+        };
+        // The client may have given a route to another destination as soon as it saw it settled.
+        let spent: Vec<_> = (socket.flows.iter())
+            .filter(|&(&route, &flow)| {
+                let shown =
+                    Route::at(route).map(|route| memory.load(route.settled_bytes(), Acquire));
+                self.flows.get(flow).is_some_and(|flow| {
+                    flow.is_empty() && shown == Some(flow.route_progress().position)
+                })
+            })
+            .map(|(_, &flow)| flow)
+            .collect();
+        let send = Consumer::new(layout::SEND, socket.saved.send_head);
+        if send.end_trim(&memory) {
+            self.notices.push_back(Notice::Wake(id));
+        }
+        socket.rings = Some(Rings {
+            memory,
+            send,
+            inbox: Producer::new(layout::RECEIVE, socket.saved.inbox.ring_tail),
+            reports: Producer::new(layout::REPORTS, socket.saved.reports.ring_tail),
+            published: [None; 3],
+            attention: None,
+            attend_until: None,
+        });
+        socket.last_active = self.now;
+        socket.heat(&mut self.hot);
+        socket.touch(&mut self.changed);
+        self.ports.mark_due(socket.saved.port);
+        spent.into_iter().for_each(|flow| self.remove_flow(flow));
+        true
+    }
+
+    /// The client rang its doorbell.
+    pub fn wake(&mut self, id: SocketId) {
+        if let Some(socket) = self.sockets.get_mut(&id) {
+            socket.heat(&mut self.hot);
+        }
+    }
+
+    /// The client is gone. Its socket closes once its ring is drained.
+    pub fn hang_up(&mut self, id: SocketId) {
+        let Some(socket) = self.sockets.get_mut(&id) else {
+            return;
+        };
+        if socket.rings.is_none() {
+            return self.close(id);
+        }
+        let deadline = self.now + socket.linger();
+        self.timers
+            .set_by(Timer::Linger(id), &mut socket.linger_alarm, deadline);
+        socket.heat(&mut self.hot);
+    }
+
+    /// Frees the port and the rings, and leaves the flows to linger.
+    pub fn close(&mut self, id: SocketId) {
+        let Some(socket) = self
+            .sockets
+            .get_mut(&id)
+            .filter(|socket| !socket.saved.closed)
+        else {
+            return;
+        };
+        let port = socket.saved.port;
+        let abandon_at = socket.linger_alarm.unwrap_or(self.now + socket.linger());
+        self.timers
+            .cancel(Timer::Linger(id), &mut socket.linger_alarm);
+        let read = socket
+            .setting(layout::READ_DATAGRAMS)
+            .unwrap_or(socket.saved.delivered_datagrams);
+        self.counters.datagrams_discarded_unread +=
+            socket.saved.delivered_datagrams.saturating_sub(read);
+
+        let mut unread_reports = socket.reports_unread || !socket.saved.reports.backlog.is_empty();
+        let mut undrained = false;
+        socket.closing = socket.rings.take();
+        if let Some(rings) = &socket.closing {
+            unread_reports |=
+                rings.memory.load(layout::REPORTS.head(), Acquire) != rings.reports.tail();
+            undrained = rings.memory.load(layout::SEND.tail(), Acquire) != rings.send.head();
+        }
+        self.store.clear(&mut socket.saved.inbox.backlog);
+        self.store.clear(&mut socket.saved.reports.backlog);
+        socket.saved.closed = true;
+        socket.congested = false;
+        socket.touch(&mut self.changed);
+        self.ports.set_socket(port, None);
+        self.agenda.departures.push_back(id);
+
+        let flows: Vec<_> = socket.flows.values().copied().collect();
+        for subject in socket.watches.clone() {
+            self.unwatch(id, subject);
+        }
+        for flow in flows {
+            self.abandon_at(flow, abandon_at);
+            self.hurry(flow);
+        }
+        if unread_reports && self.may_log() {
+            tracing::warn!(
+                port,
+                "a socket closed without reading that some of its datagrams were not delivered"
+            );
+        }
+        if undrained && self.may_log() {
+            tracing::warn!(
+                port,
+                "a socket closed with datagrams still in its ring, which are lost"
+            );
+        }
+    }
+
+    /// Forgets a closed socket whose flows have all ended.
+    pub(super) fn remove_socket(&mut self, id: SocketId) {
+        let Some(socket) = self.sockets.remove(&id) else {
+            return;
+        };
+        self.store.erase(socket.record);
+        if socket.unreported > 0 && self.may_log() {
+            let (port, datagrams) = (socket.saved.port, socket.unreported);
+            tracing::warn!(
+                port,
+                datagrams,
+                "datagrams of a closed socket were not delivered"
+            );
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! The daemon's limits and timings. Those that a client also knows are in `rds_sock::shared::layout`,
+//! and those of the transport in `rds_ib`.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+const KIB: u64 = 1 << 10;
+const MIB: u64 = 1 << 20;
+
+/// The room for queued datagrams. The file is sparse, so only what is in use takes memory.
+pub const STORE_BYTES: u64 = 1024 * MIB;
+
+/// Stored records: one for each socket, flow, session, watch and half-received datagram.
+pub const MAX_RECORDS: u32 = 256 * 1024;
+
+/// A socket or a peer that holds more of the store than this is the first to wait when it fills.
+pub const MODEST_HOLDING_BYTES: u64 = 2 * MIB;
+
+/// Connections to the Unix socket.
+pub const MAX_CLIENTS: usize = 65_536;
+
+/// Replies that clients have yet to read, over all of them.
+pub const MAX_UNSENT_REPLY_BYTES: usize = 64 << 20;
+
+/// Sessions. Past it an idle one is forgotten, or if none is idle the newcomer is refused.
+pub const MAX_SESSIONS: usize = 8192;
+
+/// Where `bind` with port 0 looks first.
+pub const EPHEMERAL_PORTS: RangeInclusive<u16> = 32_768..=65_535;
+
+/// What one socket may move from its ring, or to it, in one turn.
+pub const TURN_BYTES: u64 = 256 * KIB;
+
+/// What a session may have transmitted and not yet acknowledged, in bytes and in runs.
+pub const MAX_UNACKED_BYTES: u64 = 32 * MIB;
+pub const MAX_UNACKED_RUNS: u64 = 65_536;
+
+/// Small frames that one channel may have waiting. Past it the connection starts afresh.
+pub const MAX_WAITING_FRAMES: usize = 512 * 1024;
+
+/// Sockets of this host that one peer may watch.
+pub const MAX_PEER_WATCHES: usize = MAX_RECORDS as usize;
+
+/// The credit that a lane starts with, and the most that it is given ahead of need.
+pub const ALLOWANCE_BYTES: u64 = 16 * KIB;
+pub const MAX_LANE_WINDOW_BYTES: u64 = 4 * MIB;
+
+/// A lane's window grows if it needs credit again within this time, and otherwise shrinks.
+pub const BUSY_LANE_TIME: Duration = Duration::from_millis(50);
+
+/// A lane that carried nothing for between one and two of these hands its credit back.
+pub const IDLE_LANE_TIME: Duration = Duration::from_secs(1);
+
+/// With this much credit out for one port, large datagrams for it wait for some to be used.
+pub const MAX_PORT_CREDIT_BYTES: u64 = 32 * MIB;
+
+/// No port's queue passes this, whatever peers do. Credit keeps honest ones far below it.
+pub const MAX_INBOX_BYTES: u64 = 256 * MIB;
+
+/// Unsent answers to pings: for one pinging socket, and how many such sockets.
+pub const MAX_PONG_BYTES: u64 = 64 * KIB;
+pub const MAX_PONG_FLOWS: usize = 4096;
+
+/// An acknowledgement waits this long for data to ride on, unless this much has arrived.
+pub const ACK_DELAY: Duration = Duration::from_millis(1);
+pub const ACK_BYTES: u64 = 256 * KIB;
+
+/// How long a peer that owes an answer may be silent before it is reported down.
+pub const DOWN_AFTER: Duration = Duration::from_millis(1500);
+
+/// A peer that only holds credit is probed after this much silence, to get the credit back.
+pub const CREDIT_PROBE_TIME: Duration = Duration::from_secs(5);
+
+/// A turn this much later than asked for means that this process was paused, not the peers.
+pub const PAUSE_TIME: Duration = Duration::from_millis(200);
+
+/// The first and the longest wait before dialling again. Each is shortened at random by up to half.
+pub const FIRST_BACKOFF: Duration = Duration::from_millis(4);
+pub const MAX_BACKOFF: Duration = Duration::from_millis(400);
+
+/// A connection that lasted this long makes the next wait the shortest again.
+pub const STEADY_CONNECTION_TIME: Duration = Duration::from_secs(1);
+
+/// How long a stopping daemon goes on taking what is in its clients' rings.
+pub const STOP_TIME: Duration = Duration::from_millis(500);
+
+/// How long both channels and the greeting may take.
+pub const SETUP_TIME: Duration = Duration::from_secs(5);
+
+/// How often work that found the store full is tried again.
+pub const STORE_RETRY_TIME: Duration = Duration::from_millis(10);
+
+/// How long memory lies unused before it is given back, and how many sockets do so in one turn.
+pub const TIDY_TIME: Duration = Duration::from_secs(2);
+pub const TIDY_SOCKETS: usize = 32;
+
+/// Log lines that clients and peers can cause: a burst, then one for each interval.
+pub const LOG_BURST: u32 = 100;
+pub const LOG_INTERVAL: Duration = Duration::from_millis(100);

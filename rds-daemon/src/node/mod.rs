@@ -1,0 +1,195 @@
+//! The node: all of the daemon but its I/O.
+//!
+//! It is given an adapter, memory and the time, and hands back notices and its next deadline. The mio
+//! loop is one driver of it, and the simulator is the other.
+
+mod info;
+mod recovery;
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use rds_ib::{Event, Hca, Time};
+use rds_proto::datagram::SocketId;
+use rds_proto::local::Denial;
+use rds_sock::shared::SharedMemory;
+
+use crate::host::{Host, Notice, Owner, Socket};
+use crate::limits::{DOWN_AFTER, PAUSE_TIME, STORE_BYTES};
+use crate::session::Sessions;
+use crate::store::StoreMemory;
+use crate::timers::Timer;
+
+#[derive(Clone, Copy, Debug)]
+pub struct NodeConfig {
+    pub addr: IpAddr,
+    /// The source of all the node's randomness. It must differ at every start.
+    pub seed: u64,
+    /// For a new store. Its memory must be `store_file_bytes` of this.
+    pub store_bytes: u64,
+    pub down_after: Duration,
+}
+
+impl NodeConfig {
+    pub fn new(addr: IpAddr, seed: u64) -> Self {
+        Self {
+            addr,
+            seed,
+            store_bytes: STORE_BYTES,
+            down_after: DOWN_AFTER,
+        }
+    }
+}
+
+/// Calls between turns only note what has happened. The next turn acts on it, and commits.
+#[derive(Debug)]
+pub struct Node<M, R> {
+    host: Host<M, R>,
+    sessions: Sessions,
+    /// The deadline as of the last turn's end, to notice a pause by.
+    expected_by: Option<Time>,
+}
+
+impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
+    /// Makes a socket on zeroed shared memory. Its client must not hear of it before the next turn.
+    pub fn bind(
+        &mut self,
+        port: u16,
+        owner: Owner,
+        memory: R,
+    ) -> Result<(SocketId, SocketAddr), Denial> {
+        self.host.bind(port, owner, memory)
+    }
+
+    /// The recovered sockets that are open, and have no rings. Each must be attached or hung up;
+    /// until then its port is kept and its datagrams wait.
+    pub fn detached_sockets(&self) -> Vec<SocketId> {
+        self.host
+            .sockets_where(|socket| !socket.saved.closed && !socket.is_attached())
+    }
+
+    /// Gives a recovered socket its rings back. False means that there is no such socket.
+    pub fn attach(&mut self, id: SocketId, memory: R) -> bool {
+        self.host.attach(id, memory)
+    }
+
+    /// The client rang its doorbell.
+    pub fn wake(&mut self, id: SocketId) {
+        self.host.wake(id);
+    }
+
+    /// The client has gone, or will send no more. What is in its ring is still taken.
+    pub fn hang_up(&mut self, now: Time, id: SocketId) {
+        self.host.now = now;
+        self.host.hang_up(id);
+    }
+
+    /// Sets how long a socket's rings are watched after its last work. Meanwhile the node asks for
+    /// one turn after another, and its client needs no doorbell.
+    pub fn set_patience(&mut self, patience: Duration) {
+        self.host.patience = patience;
+    }
+
+    /// Does a bounded amount of everything, and returns whether there was anything to do.
+    ///
+    /// Nothing is seen by a peer or a client before the one commit near the end.
+    pub fn turn(&mut self, now: Time, hca: &mut impl Hca) -> bool {
+        self.host.now = now;
+        if self
+            .expected_by
+            .is_some_and(|expected| now - expected > PAUSE_TIME)
+        {
+            self.sessions.awake_since = now;
+            self.host.counters.pauses += 1;
+        }
+        hca.poll(now);
+        let mut worked = self.take_events(hca);
+        worked |= self.host.serve_sockets();
+        // After the rings and before any transmission, so that nothing is sent past its deadline.
+        self.run_timers();
+        self.sessions.take_agenda(&mut self.host);
+        worked |= self.sessions.serve_ports(&mut self.host);
+        self.sessions.take_agenda(&mut self.host);
+        self.sessions.serve_due(&mut self.host, hca);
+        self.host.commit();
+        hca.flush(now);
+        self.expected_by = self.own_deadline();
+        worked
+    }
+
+    fn take_events(&mut self, hca: &mut impl Hca) -> bool {
+        let (host, sessions) = (&mut self.host, &mut self.sessions);
+        let mut any = false;
+        while let Some(event) = hca.next_event(host.now) {
+            any = true;
+            match event {
+                Event::Message(channel, message) => sessions.on_message(host, channel, message),
+                Event::Writable(channel) => sessions.on_writable(channel),
+                Event::Request {
+                    channel,
+                    remote,
+                    private_data,
+                    ..
+                } => sessions.on_request(host, hca, channel, remote, &private_data),
+                Event::Established(channel) => sessions.on_established(host, channel),
+                Event::Closed(channel, reason) => sessions.on_closed(host, channel, reason),
+            }
+        }
+        any
+    }
+
+    fn run_timers(&mut self) {
+        while let Some(timer) = self.host.timers.pop_due(self.host.now) {
+            match timer {
+                Timer::Session(key) => self.sessions.on_timer(key),
+                Timer::Flow(id) => self.host.expire(id),
+                Timer::Linger(id) => self.host.close(id),
+                Timer::StoreRetry => self.host.retry_starved(),
+                Timer::Tidy => self.host.tidy(),
+            }
+        }
+    }
+
+    /// What a turn left for the driver to do.
+    pub fn next_notice(&mut self) -> Option<Notice> {
+        self.host.notices.pop_front()
+    }
+
+    fn own_deadline(&self) -> Option<Time> {
+        if self.host.has_work() || self.sessions.has_work() {
+            Some(self.host.now)
+        } else {
+            self.host.timers.earliest()
+        }
+    }
+
+    /// When the next turn is due, if no packet comes and no doorbell rings.
+    pub fn next_deadline(&self, hca: &impl Hca) -> Option<Time> {
+        [self.own_deadline(), hca.next_deadline()]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    /// Has the next turns store what is in every ring, close the sockets, and acknowledge to peers.
+    pub fn begin_stop(&mut self, now: Time) {
+        for id in self.host.sockets_where(Socket::is_attached) {
+            self.hang_up(now, id);
+        }
+        self.sessions.acknowledge_all();
+    }
+
+    /// Whether a socket still has its rings.
+    pub fn is_draining(&self) -> bool {
+        self.host.sockets.values().any(Socket::is_attached)
+    }
+
+    /// Tells the peers that this node is stopping, and returns whether its store holds nothing that
+    /// a successor or a peer would miss.
+    pub fn finish_stop(&mut self, now: Time, hca: &mut impl Hca) -> bool {
+        self.host.now = now;
+        self.sessions.hang_up_all(&mut self.host, hca);
+        hca.flush(now);
+        self.host.sockets.is_empty() && self.sessions.is_empty()
+    }
+}

@@ -1,0 +1,86 @@
+//! Building a node from its store. A new node is one whose store has no records.
+
+use rds_ib::{Hca, ServiceId, Time};
+use rds_proto::session::SERVICE_ID;
+use rds_sock::shared::SharedMemory;
+
+use super::{Node, NodeConfig};
+use crate::host::Host;
+use crate::session::Sessions;
+use crate::store::saved::Saved;
+use crate::store::{Claim, Damage, Store, StoreMemory};
+
+/// Each record comes after those that it refers to, and flows come oldest first.
+fn recovery_order(saved: &Saved) -> (u8, u64) {
+    match saved {
+        Saved::Vacant | Saved::Node { .. } => (0, 0),
+        Saved::Socket { .. } => (1, 0),
+        Saved::Flow { flow } => (2, flow.id),
+        Saved::Session { .. } => (3, 0),
+        Saved::Partial { .. } | Saved::Watch { .. } => (4, 0),
+    }
+}
+
+impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
+    /// Opens the node whose state is in `memory`, or a new one if that is all zeros.
+    pub fn open(
+        config: NodeConfig,
+        memory: M,
+        now: Time,
+        hca: &mut impl Hca,
+    ) -> Result<Self, Damage> {
+        let (mut store, mut records) = Store::open(memory, config.store_bytes)?;
+        records.sort_by_key(|(_, saved)| recovery_order(saved));
+        let mut random = fastrand::Rng::with_seed(config.seed);
+        let incarnation = match records.first() {
+            Some(&(_, Saved::Node { addr, incarnation })) if addr == config.addr => incarnation,
+            Some(&(_, Saved::Node { addr, .. })) => return Err(Damage::OtherNode(addr)),
+            Some(_) => return Err(Damage::Broken("it does not say whose it is")),
+            None => {
+                let incarnation = random.u64(1..);
+                let record = store
+                    .new_record(Claim::Ledger)
+                    .map_err(|_| Damage::NoRoom)?;
+                store.put(
+                    record,
+                    &Saved::Node {
+                        addr: config.addr,
+                        incarnation,
+                    },
+                );
+                store.commit();
+                incarnation
+            }
+        };
+
+        let mut host = Host::new(config.addr, incarnation, now, store, random);
+        let mut sessions = Sessions::new(config.down_after);
+        for (record, saved) in records {
+            match saved {
+                Saved::Vacant | Saved::Node { .. } => {}
+                Saved::Socket { socket } => {
+                    host.store.adopt(&socket.inbox.backlog)?;
+                    host.store.adopt(&socket.reports.backlog)?;
+                    host.add_socket(record, socket);
+                }
+                Saved::Flow { flow } => host.recover_flow(record, flow)?,
+                Saved::Session { session } => sessions.recover(&mut host, record, session)?,
+                Saved::Partial { partial } => {
+                    sessions.recover_partial(&mut host, record, partial)?
+                }
+                Saved::Watch { watcher, subject } => host.add_watch(record, watcher, subject),
+            }
+        }
+        host.store.finish_recovery();
+        // A store that holds something may yet drain. An empty one that has no room never will.
+        if host.store.used_bytes() == 0 && host.store.check_room(0, Claim::Modest).is_err() {
+            return Err(Damage::NoRoom);
+        }
+        hca.listen(ServiceId(SERVICE_ID));
+        Ok(Self {
+            host,
+            sessions,
+            expected_by: None,
+        })
+    }
+}

@@ -1,0 +1,152 @@
+//! One connection to the Unix socket: frames in and out, never blocking.
+
+use std::io::IoSlice;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use mio::net::UnixStream;
+use rds_proto::datagram::SocketId;
+use rds_proto::local::{
+    FrameError, FrameHeader, FrameKind, MAX_REQUEST_BYTES, Reply, Request, WAKE_FRAME, decode_body,
+    encode_frame,
+};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+
+use crate::host::Owner;
+
+const SEND_FLAGS: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
+
+/// What one turn reads from one client.
+const READ_BYTES: usize = 512;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reading {
+    /// There may be more, and no new event will say so.
+    More,
+    Drained,
+    /// The client will send no more.
+    Ended,
+}
+
+#[derive(Debug)]
+pub(super) struct Client {
+    pub stream: UnixStream,
+    pub owner: Owner,
+    pub socket: Option<SocketId>,
+    /// It is in the list of those to serve.
+    pub ready: bool,
+    /// The poll has told of a hang-up, so a short read does not mean that nothing is left.
+    pub closing: bool,
+    incoming: Vec<u8>,
+    outgoing: Vec<u8>,
+    sent: usize,
+}
+
+impl Client {
+    pub fn new(stream: UnixStream, owner: Owner) -> Self {
+        Self {
+            stream,
+            owner,
+            socket: None,
+            ready: false,
+            closing: false,
+            incoming: Vec::new(),
+            outgoing: Vec::new(),
+            sent: 0,
+        }
+    }
+
+    pub fn read(&mut self) -> Reading {
+        let mut buffer = [0; READ_BYTES];
+        match rustix::net::recv(&self.stream, &mut buffer, RecvFlags::DONTWAIT) {
+            Ok((0, _)) => Reading::Ended,
+            Ok((len, _)) => {
+                // After a bind only wake frames come, and their bytes say nothing more.
+                if self.socket.is_none() {
+                    self.incoming.extend_from_slice(&buffer[..len]);
+                }
+                if len == READ_BYTES || self.closing {
+                    Reading::More
+                } else {
+                    Reading::Drained
+                }
+            }
+            Err(Errno::AGAIN) => Reading::Drained,
+            Err(Errno::INTR) => Reading::More,
+            Err(_) => Reading::Ended,
+        }
+    }
+
+    /// Whether `next_request` has something to act on.
+    pub fn has_whole_frame(&self) -> bool {
+        self.incoming
+            .split_first_chunk()
+            .is_some_and(|(&header, rest)| {
+                FrameHeader::parse(header, MAX_REQUEST_BYTES)
+                    .map_or(true, |header| rest.len() >= header.body_bytes)
+            })
+    }
+
+    /// The next whole request that has been read.
+    pub fn next_request(&mut self) -> Result<Option<Request>, FrameError> {
+        while let Some((&header, rest)) = self.incoming.split_first_chunk() {
+            let header = FrameHeader::parse(header, MAX_REQUEST_BYTES)?;
+            let Some(body) = rest.get(..header.body_bytes) else {
+                break;
+            };
+            let request = (header.kind == FrameKind::Message)
+                .then(|| decode_body(body))
+                .transpose()?;
+            self.incoming
+                .drain(..FrameHeader::BYTES + header.body_bytes);
+            if request.is_some() {
+                return Ok(request);
+            }
+        }
+        Ok(None)
+    }
+
+    /// The memory held by a reply that the client has not taken.
+    pub fn unsent_bytes(&self) -> usize {
+        self.outgoing.len()
+    }
+
+    pub fn queue(&mut self, reply: &Reply) {
+        encode_frame(reply, &mut self.outgoing);
+    }
+
+    /// Sends what the socket takes. A client that is gone is found out by reading.
+    pub fn flush(&mut self) {
+        while self.sent < self.outgoing.len() {
+            match rustix::net::send(&self.stream, &self.outgoing[self.sent..], SEND_FLAGS) {
+                Ok(len) => self.sent += len,
+                Err(Errno::AGAIN) => return,
+                Err(Errno::INTR) => {}
+                Err(_) => break,
+            }
+        }
+        (self.outgoing, self.sent) = (Vec::new(), 0);
+    }
+
+    /// Sends a short reply with a descriptor, and returns whether it went whole.
+    pub fn send_with(&mut self, reply: &Reply, descriptor: BorrowedFd<'_>) -> bool {
+        let mut frame = Vec::new();
+        encode_frame(reply, &mut frame);
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        let descriptors = [descriptor];
+        control.push(SendAncillaryMessage::ScmRights(&descriptors));
+        rustix::net::sendmsg(
+            self.stream.as_fd(),
+            &[IoSlice::new(&frame)],
+            &mut control,
+            SEND_FLAGS,
+        ) == Ok(frame.len())
+    }
+
+    /// If the socket is full, it holds a wake-up already.
+    pub fn ring(&self) {
+        let _ = rustix::net::send(&self.stream, &WAKE_FRAME, SEND_FLAGS);
+    }
+}

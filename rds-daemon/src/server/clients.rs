@@ -1,0 +1,297 @@
+//! All connections to the Unix socket, and the answers to their requests.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, OwnedFd};
+
+use hashbrown::HashMap;
+use mio::net::{UnixListener, UnixStream};
+use mio::{Interest, Registry, Token};
+use rds_ib::Time;
+use rds_proto::datagram::SocketId;
+use rds_proto::local::{Denial, FrameError, Info, Reply, Request};
+use rds_sock::os::Mapping;
+use rds_sock::shared::layout;
+use slab::Slab;
+
+use super::RealNode;
+use super::client::{Client, Reading};
+use super::peer_credentials::peer_credentials;
+use crate::counters::LogLimit;
+use crate::host::{Notice, Owner};
+use crate::limits::{MAX_CLIENTS, MAX_UNSENT_REPLY_BYTES};
+
+/// How many connections one turn accepts.
+const ACCEPTS_PER_TURN: usize = 32;
+
+/// A bind that is answered once the turn has committed it.
+#[derive(Debug)]
+struct NewSocket {
+    id: SocketId,
+    reply: Reply,
+    memory: OwnedFd,
+}
+
+#[derive(Debug)]
+pub(super) struct Clients {
+    listener: UnixListener,
+    /// The listener may have connections that no new event will tell of.
+    pub accepting: bool,
+    /// A client's key is its mio token.
+    table: Slab<Client>,
+    by_socket: HashMap<SocketId, usize>,
+    ready: VecDeque<usize>,
+    new_sockets: Vec<NewSocket>,
+    unsent_bytes: usize,
+    /// Given up for a moment when there are no more, so that a newcomer can be told so.
+    spare_descriptor: Option<File>,
+    log_limit: LogLimit,
+}
+
+impl Clients {
+    pub fn new(mut listener: UnixListener, registry: &Registry, token: Token) -> io::Result<Self> {
+        registry.register(&mut listener, token, Interest::READABLE)?;
+        Ok(Self {
+            listener,
+            accepting: true,
+            table: Slab::new(),
+            by_socket: HashMap::new(),
+            ready: VecDeque::new(),
+            new_sockets: Vec::new(),
+            unsent_bytes: 0,
+            spare_descriptor: File::open("/").ok(),
+            log_limit: LogLimit::default(),
+        })
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.accepting || !self.ready.is_empty()
+    }
+
+    /// A stale token costs its new holder one empty read.
+    pub fn mark_ready(&mut self, key: usize, closing: bool) {
+        if let Some(client) = self.table.get_mut(key) {
+            client.closing |= closing;
+            if !std::mem::replace(&mut client.ready, true) {
+                self.ready.push_back(key);
+            }
+        }
+    }
+
+    pub fn accept(&mut self, registry: &Registry) {
+        for _ in 0..ACCEPTS_PER_TURN {
+            if !self.accepting {
+                return;
+            }
+            match self.listener.accept() {
+                Ok((stream, _)) if self.table.len() < MAX_CLIENTS => self.admit(stream, registry),
+                Ok((stream, _)) => {
+                    turn_away(stream, format!("it has its limit of {MAX_CLIENTS} clients"))
+                }
+                Err(cause)
+                    if matches!(
+                        cause.kind(),
+                        ErrorKind::Interrupted | ErrorKind::ConnectionAborted
+                    ) => {}
+                Err(cause) if cause.kind() == ErrorKind::WouldBlock => self.accepting = false,
+                Err(cause) => {
+                    self.spare_descriptor = None;
+                    match self.listener.accept() {
+                        Ok((stream, _)) => {
+                            turn_away(stream, format!("it cannot take another client: {cause}"))
+                        }
+                        Err(_) => self.accepting = false,
+                    }
+                    self.spare_descriptor = File::open("/").ok();
+                }
+            }
+        }
+    }
+
+    fn admit(&mut self, mut stream: UnixStream, registry: &Registry) {
+        let entry = self.table.vacant_entry();
+        let admitted = peer_credentials(stream.as_fd()).and_then(|owner| {
+            registry.register(
+                &mut stream,
+                Token(entry.key()),
+                Interest::READABLE | Interest::WRITABLE,
+            )?;
+            Ok(owner)
+        });
+        match admitted {
+            Ok(owner) => drop(entry.insert(Client::new(stream, owner))),
+            Err(cause) => turn_away(stream, format!("it cannot take another client: {cause}")),
+        }
+    }
+
+    /// Gives each ready client one read and one request.
+    pub fn serve(
+        &mut self,
+        now: Time,
+        node: &mut RealNode,
+        registry: &Registry,
+        info: impl Fn(&RealNode) -> Info,
+    ) {
+        for _ in 0..self.ready.len() {
+            let Some(key) = self.ready.pop_front() else {
+                break;
+            };
+            let Some(client) = self.table.get_mut(key) else {
+                continue;
+            };
+            client.ready = false;
+            let reading = match client.socket {
+                Some(id) => {
+                    let reading = client.read();
+                    node.wake(id);
+                    if reading == Reading::Ended {
+                        // We hang up in turn once its ring is stored, which is what `close` awaits.
+                        node.hang_up(now, id);
+                    }
+                    reading
+                }
+                None => self.converse(now, key, node, registry, &info),
+            };
+            if reading == Reading::More {
+                self.mark_ready(key, false);
+            }
+        }
+    }
+
+    /// Serves a client that has no socket. It is not read while a reply to it is unsent.
+    fn converse(
+        &mut self,
+        now: Time,
+        key: usize,
+        node: &mut RealNode,
+        registry: &Registry,
+        info: impl Fn(&RealNode) -> Info,
+    ) -> Reading {
+        if !self.flush(key, None) {
+            return Reading::Drained;
+        }
+        let client = &mut self.table[key];
+        let reply = match client.next_request() {
+            Ok(Some(Request::Info)) if self.unsent_bytes > MAX_UNSENT_REPLY_BYTES => Reply::Denied(
+                Denial::Exhausted("too many of its replies are unread".into()),
+            ),
+            Ok(Some(Request::Info)) => Reply::Info(info(node)),
+            Ok(Some(Request::Bind { port, layout })) => {
+                match bind(node, port, layout, client.owner) {
+                    Ok(new) => {
+                        client.socket = Some(new.id);
+                        // From here on it is only rung, so room to write is no news.
+                        let _ =
+                            registry.reregister(&mut client.stream, Token(key), Interest::READABLE);
+                        self.by_socket.insert(new.id, key);
+                        self.new_sockets.push(new);
+                        return Reading::More;
+                    }
+                    Err(denial) => Reply::Denied(denial),
+                }
+            }
+            Ok(None) => {
+                return match client.read() {
+                    Reading::Ended => self.remove(key),
+                    Reading::Drained if !client.has_whole_frame() => Reading::Drained,
+                    _ => Reading::More,
+                };
+            }
+            Err(error) => {
+                if matches!(error, FrameError::Version { .. }) {
+                    client.ring();
+                }
+                if self.log_limit.admits(now) {
+                    tracing::warn!(pid = client.owner.pid, "dropping a client: {error}");
+                }
+                return self.remove(key);
+            }
+        };
+        self.flush(key, Some(&reply));
+        Reading::More
+    }
+
+    /// Sends `reply` and whatever is before it, and returns whether all has gone.
+    fn flush(&mut self, key: usize, reply: Option<&Reply>) -> bool {
+        let client = &mut self.table[key];
+        self.unsent_bytes -= client.unsent_bytes();
+        reply.inspect(|reply| client.queue(reply));
+        client.flush();
+        self.unsent_bytes += client.unsent_bytes();
+        client.unsent_bytes() == 0
+    }
+
+    fn remove(&mut self, key: usize) -> Reading {
+        self.unsent_bytes -= self.table.remove(key).unsent_bytes();
+        Reading::Ended
+    }
+
+    /// Tells clients what the turn has committed.
+    pub fn pass_on(&mut self, now: Time, node: &mut RealNode) {
+        for NewSocket { id, reply, memory } in std::mem::take(&mut self.new_sockets) {
+            let client = self
+                .by_socket
+                .get(&id)
+                .and_then(|&key| self.table.get_mut(key));
+            if !client.is_some_and(|client| client.send_with(&reply, memory.as_fd())) {
+                node.hang_up(now, id);
+            }
+        }
+        while let Some(notice) = node.next_notice() {
+            match notice {
+                Notice::Wake(id) => {
+                    if let Some(&key) = self.by_socket.get(&id) {
+                        self.table[key].ring();
+                    }
+                }
+                Notice::Closed(id) => {
+                    if let Some(key) = self.by_socket.remove(&id) {
+                        self.remove(key);
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn bind(
+    node: &mut RealNode,
+    port: u16,
+    newest_layout: u16,
+    owner: Owner,
+) -> Result<NewSocket, Denial> {
+    if newest_layout < layout::VERSION {
+        return Err(Denial::Layout {
+            oldest: layout::VERSION,
+        });
+    }
+    let (mapping, memory) = Mapping::create()
+        .map_err(|cause| Denial::Exhausted(format!("it cannot make a socket's rings: {cause}")))?;
+    match node.bind(port, owner, mapping) {
+        Ok((id, addr)) => Ok(NewSocket {
+            id,
+            reply: Reply::Bound {
+                addr,
+                id,
+                layout: layout::VERSION,
+            },
+            memory,
+        }),
+        Err(Denial::PortInUse { addr, pid, .. }) => {
+            let program = std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
+            Err(Denial::PortInUse {
+                addr,
+                pid,
+                program: program.trim_end().into(),
+            })
+        }
+        Err(denial) => Err(denial),
+    }
+}
+
+fn turn_away(stream: UnixStream, why: String) {
+    let mut client = Client::new(stream, Owner::default());
+    client.queue(&Reply::Denied(Denial::Exhausted(why)));
+    client.flush();
+}

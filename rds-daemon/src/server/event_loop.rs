@@ -1,0 +1,236 @@
+//! Starting the daemon, and its one loop.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Token, Waker};
+use rds_ib::{SoftHca, Time, UdpLink};
+use rds_sock::os::{SPIN_TIME, Spinner, monotonic_nanos};
+use rustix::rand::{GetRandomFlags, getrandom};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook_mio::v1_0::Signals;
+
+use super::alarm_clock::AlarmClock;
+use super::clients::Clients;
+use super::listener::SocketPath;
+use super::state_dir::StateDir;
+use super::{Config, Error, RealNode};
+use crate::limits::STOP_TIME;
+use crate::node::NodeConfig;
+
+// Clients have the tokens from zero up.
+const STOP: Token = Token(usize::MAX - 1);
+const LISTENER: Token = Token(usize::MAX - 2);
+const NETWORK: Token = Token(usize::MAX - 3);
+const ALARM: Token = Token(usize::MAX - 4);
+
+const EVENTS_PER_TURN: usize = 256;
+
+/// Stops a [`Daemon`] from any thread.
+#[derive(Clone, Debug)]
+pub struct Stopper(Arc<Waker>);
+
+impl Stopper {
+    /// Makes [`Daemon::run`] return.
+    pub fn stop(&self) {
+        // Writing to an eventfd that we own cannot fail.
+        let _ = self.0.wake();
+    }
+}
+
+/// A daemon that is ready: clients can connect, and are served once it runs.
+pub struct Daemon {
+    poll: Poll,
+    events: Events,
+    node: RealNode,
+    hca: SoftHca<UdpLink>,
+    port: u16,
+    alarm_clock: AlarmClock,
+    spinner: Spinner,
+    stopper: Stopper,
+    signals: Option<Signals>,
+    // Dropped in this order: a client that sees us hang up finds the state and the path free.
+    state_dir: StateDir,
+    socket_path: SocketPath,
+    clients: Clients,
+}
+
+impl std::fmt::Debug for Daemon {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Daemon")
+            .field("socket", &self.socket_path())
+            .finish_non_exhaustive()
+    }
+}
+
+fn now() -> Time {
+    Time::from_nanos(monotonic_nanos())
+}
+
+fn random_seed() -> io::Result<u64> {
+    let mut seed = [0; 8];
+    rustix::io::retry_on_intr(|| getrandom(&mut seed, GetRandomFlags::empty()))?;
+    Ok(u64::from_ne_bytes(seed))
+}
+
+fn bind_network(addr: SocketAddr) -> Result<UdpLink, Error> {
+    UdpLink::bind(addr).map_err(|cause| match cause.kind() {
+        ErrorKind::AddrNotAvailable => Error::new(format!("cannot serve {}: it is not an address of this host", addr.ip()))
+            .hint_at("give --addr one of those that `ip address` lists"),
+        ErrorKind::AddrInUse => Error::new(format!("cannot serve {addr}: that UDP port is in use"))
+            .hint_at("stop the program that has it (`ss -ulpn` names it), or choose another --addr or --port"),
+        _ => Error::cannot(format_args!("serve {addr}"), cause).hint_at("choose another --addr or --port"),
+    })
+}
+
+impl Daemon {
+    /// Takes the address, the socket path and the state directory, and recovers what is stored there.
+    pub fn start(config: &Config) -> Result<Self, Error> {
+        config.check()?;
+        let addr = SocketAddr::new(config.addr.to_canonical(), config.port);
+        let failed = |cause| Error::cannot("start", cause);
+        let mut socket_path = SocketPath::claim(config.socket.as_deref())?;
+        let link = bind_network(addr)?;
+        let state_dir = StateDir::lock(config.state_dir.as_deref(), socket_path.path())?;
+
+        let poll = Poll::new().map_err(failed)?;
+        let registry = poll.registry();
+        registry
+            .register(
+                &mut SourceFd(&link.as_fd().as_raw_fd()),
+                NETWORK,
+                Interest::READABLE,
+            )
+            .map_err(failed)?;
+        let mut hca = SoftHca::new(link, addr, random_seed().map_err(failed)?);
+        let node_config = NodeConfig {
+            down_after: config.down_after,
+            ..NodeConfig::new(addr.ip(), random_seed().map_err(failed)?)
+        };
+        let mut node = state_dir.open_node(node_config, now(), &mut hca)?;
+        // Their connections ended with the last daemon. What they sent is still delivered.
+        for id in node.detached_sockets() {
+            node.hang_up(now(), id);
+        }
+
+        let alarm_clock = AlarmClock::new(registry, ALARM).map_err(failed)?;
+        let stopper = Stopper(Arc::new(Waker::new(registry, STOP).map_err(failed)?));
+        let clients = Clients::new(socket_path.listen()?, registry, LISTENER).map_err(failed)?;
+        tracing::info!(%addr, socket = %socket_path.path().display(), state = %state_dir.path().display(), "ready");
+        Ok(Self {
+            poll,
+            events: Events::with_capacity(EVENTS_PER_TURN),
+            node,
+            hca,
+            port: config.port,
+            alarm_clock,
+            spinner: Spinner::default(),
+            stopper,
+            signals: None,
+            state_dir,
+            socket_path,
+            clients,
+        })
+    }
+
+    /// The Unix socket that clients attach to.
+    pub fn socket_path(&self) -> &Path {
+        self.socket_path.path()
+    }
+
+    /// A handle that stops this daemon.
+    pub fn stopper(&self) -> Stopper {
+        self.stopper.clone()
+    }
+
+    /// Makes SIGTERM and SIGINT stop this daemon, in place of ending the process.
+    pub fn stop_on_signals(&mut self) -> Result<(), Error> {
+        let failed = |cause| Error::cannot("handle signals", cause);
+        let mut signals = Signals::new([SIGTERM, SIGINT]).map_err(failed)?;
+        self.poll
+            .registry()
+            .register(&mut signals, STOP, Interest::READABLE)
+            .map_err(failed)?;
+        self.signals = Some(signals);
+        Ok(())
+    }
+
+    /// Serves until stopped. Datagrams not yet delivered stay in the state directory, and the next
+    /// daemon to use it sends them.
+    pub fn run(mut self) -> Result<(), Error> {
+        let mut timeout = Some(Duration::ZERO);
+        while !self.wait(timeout)? {
+            let started = now();
+            let worked = self.turn(started);
+            timeout = self.rest(worked);
+        }
+
+        // What clients have in their rings is stored, and peers get the acknowledgements they are owed.
+        let deadline = now() + STOP_TIME;
+        self.node.begin_stop(now());
+        self.turn(now());
+        while self.node.is_draining() && now() < deadline {
+            self.turn(now());
+        }
+        if self.node.finish_stop(now(), &mut self.hca) {
+            self.state_dir.remove_if_default();
+        }
+        tracing::info!("stopped");
+        Ok(())
+    }
+
+    /// Waits for events, notes them, and returns whether one says to stop.
+    fn wait(&mut self, timeout: Option<Duration>) -> Result<bool, Error> {
+        match self.poll.poll(&mut self.events, timeout) {
+            Err(cause) if cause.kind() != ErrorKind::Interrupted => {
+                return Err(Error::cannot("wait for events", cause));
+            }
+            _ => {}
+        }
+        let mut stop = false;
+        for event in &self.events {
+            match event.token() {
+                STOP => stop = true,
+                LISTENER => self.clients.accepting = true,
+                NETWORK => self.hca.link_mut().set_readable(),
+                ALARM => {}
+                Token(key) => self
+                    .clients
+                    .mark_ready(key, event.is_read_closed() || event.is_error()),
+            }
+        }
+        Ok(stop)
+    }
+
+    fn turn(&mut self, now: Time) -> bool {
+        let registry = self.poll.registry();
+        self.clients.accept(registry);
+        self.clients.serve(now, &mut self.node, registry, |node| {
+            node.info(&self.hca, self.port)
+        });
+        let may_spin = self.spinner.may_spin(now.as_nanos());
+        self.node
+            .set_patience(if may_spin { SPIN_TIME } else { Duration::ZERO });
+        let worked = self.node.turn(now, &mut self.hca);
+        self.clients.pass_on(now, &mut self.node);
+        worked
+    }
+
+    /// Yields if the node is only watching for work, and returns how long the next wait may be.
+    fn rest(&mut self, worked: bool) -> Option<Duration> {
+        if worked || self.clients.has_work() {
+            return Some(Duration::ZERO);
+        }
+        let now = now();
+        let deadline = self.node.next_deadline(&self.hca)?;
+        if deadline <= now && self.spinner.may_spin(now.as_nanos()) {
+            self.spinner.yield_at(now.as_nanos());
+        }
+        self.alarm_clock.timeout(now, deadline)
+    }
+}

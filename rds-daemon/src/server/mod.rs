@@ -1,0 +1,82 @@
+//! The daemon: the node, driven by one mio loop over real sockets, files and time.
+
+mod alarm_clock;
+mod client;
+mod clients;
+mod error;
+mod event_loop;
+mod listener;
+mod mapped_file;
+mod peer_credentials;
+mod state_dir;
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use self::error::Error;
+pub use self::event_loop::{Daemon, Stopper};
+use crate::limits::DOWN_AFTER;
+
+type RealNode = crate::node::Node<mapped_file::MappedFile, rds_sock::os::Mapping>;
+
+/// How to run a daemon. Start from the default, which serves 127.0.0.1.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The node's address, which must be one of this host's.
+    pub addr: IpAddr,
+    /// The UDP port, which must be the same on every host of the cluster.
+    pub port: u16,
+    /// The Unix socket for clients. By default it is `$RDS_SOCKET`, else `/run/rds/rds.sock` for
+    /// root and a private path for other users.
+    pub socket: Option<PathBuf>,
+    /// Where the state that outlives the process is kept. By default it is on tmpfs: beside the
+    /// socket if that is on tmpfs, else under `/dev/shm`.
+    pub state_dir: Option<PathBuf>,
+    /// Allows an address other than loopback, though traffic is neither authenticated nor encrypted.
+    pub insecure: bool,
+    /// How long a peer that owes an answer, or is watched, may be silent before it is reported down.
+    pub down_after: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            addr: Ipv4Addr::LOCALHOST.into(),
+            port: 16385,
+            socket: None,
+            state_dir: None,
+            insecure: false,
+            down_after: DOWN_AFTER,
+        }
+    }
+}
+
+impl Config {
+    fn check(&self) -> Result<(), Error> {
+        let addr = self.addr.to_canonical();
+        if rds_sock::shared::check_host(addr, addr).is_err() {
+            return Err(
+                Error::new(format!("{addr} is not the address of one host")).hint_at(
+                    "give the address that peers reach this host at; `ip address` lists them",
+                ),
+            );
+        }
+        if !addr.is_loopback() && !self.insecure {
+            return Err(Error::new(format!("{addr} is not a loopback address, and traffic on it would be neither authenticated nor encrypted"))
+                .hint_at("on a network that you trust, add --insecure"));
+        }
+        if self.port == 0 {
+            return Err(Error::new("the UDP port cannot be 0".into())
+                .hint_at("give every daemon of the cluster the same port, 16385 by default"));
+        }
+        if !(Duration::from_millis(100)..=Duration::from_secs(3600)).contains(&self.down_after) {
+            return Err(Error::new(format!(
+                "a down time of {:?} is not between 100 ms and an hour",
+                self.down_after
+            )));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,340 @@
+//! Opening and closing connections, and routing the adapter's events to them.
+//!
+//! A caller's request changes no session until the handshake is complete, so a stale or a stray one
+//! does no harm. When both sides call at once, the call of the higher address goes on.
+
+use std::net::IpAddr;
+
+use rds_ib::{ChannelId, CloseReason, Endpoint, Hca, PrivateData, ServiceId, rds_open_rc_channel};
+use rds_proto::codec::Field;
+use rds_proto::session::{Rejection, Role, SERVICE_ID, SessionRequest, VERSION};
+use rds_sock::shared::{SharedMemory, check_host};
+
+use super::{Connection, Failure, SessionKey, Sessions};
+use crate::host::Host;
+use crate::limits::{FIRST_BACKOFF, MAX_BACKOFF, MAX_PEER_WATCHES, STEADY_CONNECTION_TIME};
+use crate::store::StoreMemory;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum ChannelUse {
+    /// Accepted, and waiting for the caller to complete the handshake.
+    Offered {
+        peer: IpAddr,
+        role: Role,
+        attempt: u64,
+    },
+    /// Part of that session's connection.
+    Joined { key: SessionKey, role: Role },
+}
+
+impl Sessions {
+    pub(super) fn dial<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+        hca: &mut impl Hca,
+        key: SessionKey,
+    ) -> Result<(), Failure> {
+        let session = &mut self.table[key.0];
+        let path = hca.resolve_path(host.now, session.stream.peer())?;
+        let attempt = host.random.u64(..);
+        let connection = session
+            .connection
+            .insert(Connection::new(key, host, attempt, true));
+        for role in [Role::Control, Role::Data] {
+            let request = SessionRequest {
+                newest_version: VERSION,
+                oldest_version: VERSION,
+                role,
+                attempt,
+            };
+            let endpoint = Endpoint {
+                service: ServiceId(SERVICE_ID),
+                private_data: request.to_bytes(),
+            };
+            let channel = rds_open_rc_channel(hca, host.now, &endpoint, &path)?;
+            connection.channel(role).id = Some(channel);
+            self.channels
+                .insert(channel, ChannelUse::Joined { key, role });
+        }
+        Ok(())
+    }
+
+    pub fn on_request<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+        hca: &mut impl Hca,
+        channel: ChannelId,
+        peer: IpAddr,
+        private_data: &PrivateData,
+    ) {
+        match self.judge_request(host, peer, private_data) {
+            Ok(SessionRequest { role, attempt, .. }) => {
+                self.channels.insert(
+                    channel,
+                    ChannelUse::Offered {
+                        peer,
+                        role,
+                        attempt,
+                    },
+                );
+                hca.accept(host.now, channel);
+            }
+            Err(rejection) => hca.reject(host.now, channel, &rejection.to_bytes()),
+        }
+    }
+
+    fn judge_request<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+        peer: IpAddr,
+        private_data: &PrivateData,
+    ) -> Result<SessionRequest, Rejection> {
+        // The two version bytes mean the same in every version; the rest may not.
+        let [newest, oldest, ..] = *private_data;
+        if !(oldest..=newest).contains(&VERSION) {
+            if host.may_log() {
+                tracing::warn!(%peer, "refused a peer of session versions {oldest} to {newest}: this daemon has version {VERSION}");
+            }
+            return Err(Rejection::Version {
+                newest: VERSION,
+                oldest: VERSION,
+            });
+        }
+        let request = SessionRequest::from_bytes(private_data).map_err(|_| Rejection::Malformed)?;
+        if peer == host.addr || check_host(peer, host.addr).ok() != Some(peer) {
+            return Err(Rejection::Malformed);
+        }
+        let Some(&key) = self.by_peer.get(&peer) else {
+            return Ok(request);
+        };
+        if self.table[key.0]
+            .connection
+            .as_ref()
+            .is_some_and(Connection::is_ringing)
+        {
+            host.counters.connections_crossed += 1;
+            if host.addr > peer {
+                return Err(Rejection::Crossed);
+            }
+            self.fail(host, key, Failure::Rejected(Rejection::Crossed));
+        }
+        // Calling back while this handshake is on its way would only cross it.
+        let session = self.touch(key);
+        if session.connection.is_none()
+            && session.redial_at < host.now + MAX_BACKOFF / 2
+            && !std::mem::replace(&mut session.deferred, true)
+        {
+            session.redial_at = host.now + MAX_BACKOFF / 2;
+        }
+        Ok(request)
+    }
+
+    pub fn on_established<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+        channel: ChannelId,
+    ) {
+        let (key, role) = match self.channels.get(&channel) {
+            None => return,
+            Some(&ChannelUse::Joined { key, role }) => (key, role),
+            Some(&ChannelUse::Offered {
+                peer,
+                role,
+                attempt,
+            }) => {
+                let Some(key) = self.open(host, peer) else {
+                    self.channels.remove(&channel);
+                    return self.doomed.push(channel);
+                };
+                let belongs = |connection: &mut Connection| {
+                    connection.attempt == attempt && connection.channel(role).id.is_none()
+                };
+                if !self.table[key.0].connection.as_mut().is_some_and(belongs) {
+                    self.fail(host, key, Failure::Replaced);
+                    self.table[key.0].connection = Some(Connection::new(key, host, attempt, false));
+                }
+                self.channels
+                    .insert(channel, ChannelUse::Joined { key, role });
+                (key, role)
+            }
+        };
+        let session = self.touch(key);
+        if let Some(connection) = &mut session.connection {
+            let joined = connection.channel(role);
+            (joined.id, joined.established) = (Some(channel), true);
+            if role == Role::Data {
+                session.connections += 1;
+                host.counters.connections_opened += 1;
+            }
+        }
+    }
+
+    #[inline]
+    pub fn on_message<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+        channel: ChannelId,
+        message: &[u8],
+    ) {
+        let Some(&ChannelUse::Joined { key, role }) = self.channels.get(&channel) else {
+            return;
+        };
+        self.touch(key);
+        let session = &mut self.table[key.0];
+        let Some(connection) = &mut session.connection else {
+            return;
+        };
+        let stream = &mut session.stream;
+        let mut outcome = match role {
+            Role::Data => connection.receive_data(
+                stream,
+                &mut session.liveness,
+                host,
+                message,
+                &mut self.watch_changes,
+            ),
+            Role::Control => connection.receive_control(stream, message),
+        };
+        // Before its greeting we do not know which life of the peer this is.
+        if connection.duplex.is_some() {
+            session.liveness.hear(host, stream.peer());
+        }
+        if !self.watch_changes.is_empty() {
+            if connection.watch_count > MAX_PEER_WATCHES {
+                outcome = Err(Failure::Protocol("it watches too many sockets"));
+            }
+            for (watch, wanted) in std::mem::take(&mut self.watch_changes) {
+                self.review_watch(host, key, watch, wanted);
+            }
+        }
+        if let Err(failure) = outcome {
+            self.fail(host, key, failure);
+        }
+    }
+
+    pub fn on_writable(&mut self, channel: ChannelId) {
+        if let Some(&ChannelUse::Joined { key, role }) = self.channels.get(&channel)
+            && let Some(connection) = &mut self.touch(key).connection
+        {
+            connection.channel(role).blocked = false;
+        }
+    }
+
+    pub fn on_closed<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+        channel: ChannelId,
+        reason: CloseReason,
+    ) {
+        if let Some(ChannelUse::Joined { key, .. }) = self.channels.remove(&channel) {
+            self.fail(host, key, reason.into());
+        }
+    }
+
+    /// Ends the session's connection, both channels together, and sets the time to dial again.
+    pub(super) fn fail<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+        key: SessionKey,
+        failure: Failure,
+    ) {
+        self.touch(key);
+        let session = &mut self.table[key.0];
+        match session.connection.take() {
+            Some(mut connection) => {
+                for channel in [connection.control.id, connection.data.id]
+                    .into_iter()
+                    .flatten()
+                {
+                    self.channels.remove(&channel);
+                    self.doomed.push(channel);
+                }
+                if connection.productive
+                    || (connection.is_up()
+                        && host.now - connection.opened_at > STEADY_CONNECTION_TIME)
+                {
+                    session.backoff = FIRST_BACKOFF;
+                }
+                if connection.watch_count > 0 {
+                    self.watched.retain(|&(_, watcher)| watcher != key);
+                }
+                connection.grants.close_all(host);
+                if let Some(duplex) = connection.duplex {
+                    duplex.outbound.lanes.release(&mut session.stream.ready);
+                }
+                session
+                    .stream
+                    .partials
+                    .values_mut()
+                    .for_each(|partial| partial.credit = 0);
+            }
+            None if matches!(failure, Failure::Open(_)) => {}
+            None => return,
+        }
+
+        session.redial_at = host.now
+            + session
+                .backoff
+                .mul_f32(1.0 - host.random.f32_inclusive() / 2.0);
+        session.backoff = (session.backoff * 2).min(MAX_BACKOFF);
+        if matches!(
+            failure,
+            Failure::Rejected(Rejection::Crossed) | Failure::Stopping | Failure::Evicted
+        ) {
+            return;
+        }
+        host.counters.connections_failed += 1;
+        host.counters.peer_protocol_errors += u64::from(matches!(
+            failure,
+            Failure::Protocol(_) | Failure::Unreadable(_)
+        ));
+        host.counters.store_full += u64::from(matches!(failure, Failure::StoreFull));
+        let repeated = session
+            .last_failure
+            .as_ref()
+            .is_some_and(|last| last.to_string() == failure.to_string());
+        if !repeated && host.may_log() {
+            tracing::info!(peer = %session.stream.peer(), "connection ended: {failure}");
+        }
+        session.last_failure = Some(failure);
+    }
+
+    /// Has every peer that is owed an acknowledgement sent it in the next turn.
+    pub fn acknowledge_all(&mut self) {
+        for key in self.keys() {
+            if let Some(Connection {
+                duplex: Some(duplex),
+                ..
+            }) = &mut self.touch(key).connection
+            {
+                duplex.inbound.owe_ack_now();
+            }
+        }
+    }
+
+    fn keys(&self) -> Vec<SessionKey> {
+        self.table.iter().map(|(key, _)| SessionKey(key)).collect()
+    }
+
+    /// Ends every connection, so that peers need not find out by silence.
+    pub fn hang_up_all<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+        hca: &mut impl Hca,
+    ) {
+        for key in self.keys() {
+            self.fail(host, key, Failure::Stopping);
+        }
+        self.disconnect_doomed(host, hca);
+    }
+
+    pub fn disconnect_doomed<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &Host<M, R>,
+        hca: &mut impl Hca,
+    ) {
+        for channel in self.doomed.drain(..) {
+            hca.disconnect(host.now, channel);
+        }
+    }
+}

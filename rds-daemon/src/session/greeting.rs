@@ -1,0 +1,93 @@
+//! The first frame each way: who the peer is now, and where the streams resume.
+
+use rds_proto::local::record::EventRecord;
+use rds_proto::session::{Hello, VERSION};
+use rds_sock::shared::SharedMemory;
+
+use super::{Failure, Stream};
+use crate::host::Host;
+use crate::limits::ALLOWANCE_BYTES;
+use crate::store::{Cursor, StoreMemory};
+
+/// Where a greeting says to go on from.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Resumption {
+    /// Our next run's offset, and its place in the log.
+    pub offset: u64,
+    pub log_cursor: Cursor,
+    /// The peer's runs below this offset were paid for on an earlier connection.
+    pub prepaid_until: u64,
+}
+
+/// The credit that a new connection's lanes start with. Were it given while a port is full, a peer
+/// that kept reconnecting could grow that port's queue without end.
+pub(super) fn allowance<M: StoreMemory, R: SharedMemory>(host: &Host<M, R>) -> u64 {
+    if host.has_full_port() {
+        0
+    } else {
+        ALLOWANCE_BYTES
+    }
+}
+
+impl Stream {
+    pub fn hello(&self, incarnation: u64, allowance: u64) -> Hello {
+        Hello {
+            version: VERSION,
+            incarnation,
+            session: self.saved.id,
+            peer_session: self.saved.peer_id,
+            received: self.saved.received,
+            settled: self.saved.settled,
+            sent: self.saved.sent,
+            allowance: allowance as u32,
+        }
+    }
+
+    pub fn greet<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+        hello: Hello,
+    ) -> Result<Resumption, Failure> {
+        if hello.version == 0 || hello.session == 0 || hello.incarnation == 0 {
+            return Err(Failure::Protocol(
+                "its greeting has no version or no identity",
+            ));
+        }
+        if hello.session != self.saved.peer_id {
+            self.reset(host)?;
+            host.counters.sessions_reset += u64::from(self.saved.peer_id != 0);
+            self.saved.peer_id = hello.session;
+        }
+        let last_incarnation =
+            std::mem::replace(&mut self.saved.peer_incarnation, hello.incarnation);
+        if last_incarnation != 0 && last_incarnation != hello.incarnation {
+            let peer = self.peer();
+            host.counters.peers_restarted += 1;
+            host.announce(peer, EventRecord::PeerRestarted { peer });
+            if host.may_log() {
+                tracing::warn!(%peer, "the peer has lost its state");
+            }
+        }
+
+        // A peer that spoke of an earlier session starts from zero when it hears our greeting.
+        let (received, settled, sent) = if hello.peer_session == self.saved.id {
+            (hello.received, hello.settled, hello.sent)
+        } else {
+            (0, 0, 0)
+        };
+        match self.find(&host.store, received) {
+            Some(log_cursor) if (settled..=sent).contains(&self.saved.received) => Ok(Resumption {
+                offset: received,
+                log_cursor,
+                prepaid_until: sent,
+            }),
+            _ => {
+                // Under a new id the next connection makes the peer start from zero too.
+                self.reset(host)?;
+                host.counters.sessions_reset += 1;
+                (self.saved.id, self.saved.peer_id) = (host.random.u64(1..), 0);
+                Err(Failure::LostState)
+            }
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Whether a peer is up: judged only while it owes us an answer, or is watched.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use rds_ib::Time;
+use rds_proto::datagram::SocketId;
+use rds_proto::local::record::EventRecord;
+use rds_sock::shared::SharedMemory;
+
+use crate::host::Host;
+use crate::store::StoreMemory;
+
+/// How many probes fit in the time that a peer has to answer one.
+const PROBES_PER_VERDICT: u32 = 4;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Verdict {
+    #[default]
+    Unknown,
+    Up,
+    Down,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Liveness {
+    pub verdict: Verdict,
+    pub heard_at: Time,
+    probed_at: Time,
+    /// New watchers of a peer last known to be up, who are told so when it next speaks.
+    newcomers: BTreeSet<SocketId>,
+}
+
+/// What the passing of time calls for.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Check {
+    pub probe: bool,
+    pub next: Time,
+}
+
+impl Liveness {
+    #[inline]
+    pub fn hear<M: StoreMemory, R: SharedMemory>(&mut self, host: &mut Host<M, R>, peer: IpAddr) {
+        self.heard_at = host.now;
+        if self.verdict != Verdict::Up || !self.newcomers.is_empty() {
+            self.announce_up(host, peer);
+        }
+    }
+
+    #[cold]
+    fn announce_up<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+        peer: IpAddr,
+    ) {
+        let event = EventRecord::PeerUp { peer };
+        for watcher in std::mem::take(&mut self.newcomers) {
+            host.tell(watcher, event);
+        }
+        if std::mem::replace(&mut self.verdict, Verdict::Up) != Verdict::Up {
+            host.announce(peer, event);
+            if host.may_log() {
+                tracing::info!(%peer, "peer up");
+            }
+        }
+    }
+
+    /// Sees to it that a new watcher learns how the peer is now.
+    pub fn welcome<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+        peer: IpAddr,
+        watcher: SocketId,
+    ) {
+        match self.verdict {
+            Verdict::Unknown => {}
+            Verdict::Up => drop(self.newcomers.insert(watcher)),
+            Verdict::Down => host.tell(watcher, EventRecord::PeerDown { peer }),
+        }
+    }
+
+    /// For a peer from whom an answer has been expected `since` then.
+    pub fn check<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+        peer: IpAddr,
+        since: Time,
+        down_after: Duration,
+    ) -> Check {
+        let silent_since = self.heard_at.max(since);
+        let down_at = silent_since + down_after;
+        if host.now >= down_at && self.verdict != Verdict::Down {
+            self.verdict = Verdict::Down;
+            self.newcomers.clear();
+            host.counters.peers_down += 1;
+            host.announce(peer, EventRecord::PeerDown { peer });
+            if host.may_log() {
+                tracing::warn!(%peer, "peer down: its datagrams wait until it answers");
+            }
+        }
+        let quiet_since = if self.newcomers.is_empty() {
+            silent_since
+        } else {
+            Time::ZERO
+        };
+        let check = self.probe_every(down_after / PROBES_PER_VERDICT, quiet_since, host.now);
+        Check {
+            next: if self.verdict == Verdict::Down {
+                check.next
+            } else {
+                check.next.min(down_at)
+            },
+            ..check
+        }
+    }
+
+    /// Calls for a probe after each `interval` of quiet.
+    pub fn probe_every(&mut self, interval: Duration, quiet_since: Time, now: Time) -> Check {
+        let due = quiet_since.max(self.probed_at) + interval;
+        if now < due {
+            return Check {
+                probe: false,
+                next: due,
+            };
+        }
+        self.probed_at = now;
+        Check {
+            probe: true,
+            next: now + interval,
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Sessions: one with each peer, outliving the channels that carry it.
+//!
+//! A session is a stream of runs in each direction. Its [`Stream`] is stored, and its [`Connection`]
+//! is not: a new connection resumes from the offsets in the two greetings.
+
+mod connection;
+mod dial;
+mod failure;
+mod grants;
+mod greeting;
+mod inbound;
+mod lanes;
+mod liveness;
+mod outbound;
+mod stream;
+mod table;
+mod upkeep;
+
+use std::time::Duration;
+
+use rds_ib::Time;
+
+use self::connection::Connection;
+use self::failure::Failure;
+use self::liveness::Liveness;
+use self::stream::Stream;
+pub use self::table::Sessions;
+use crate::timers::Alarm;
+
+/// A session's place in the table. Places are reused, so whatever holds one drops it with the session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SessionKey(usize);
+
+#[derive(Debug)]
+struct Session {
+    stream: Stream,
+    connection: Option<Connection>,
+    liveness: Liveness,
+    redial_at: Time,
+    backoff: Duration,
+    /// `redial_at` was put off for the peer's own call, which happens once between our calls.
+    deferred: bool,
+    connections: u64,
+    last_failure: Option<Failure>,
+    alarm: Alarm,
+    /// It is in the table's list of those to serve this turn.
+    due: bool,
+}

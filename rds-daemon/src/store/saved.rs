@@ -1,0 +1,163 @@
+//! What is stored: the bodies of records, and the entries of queues. With the modules beside it,
+//! this is the state format, and any change to it needs a new format version.
+
+use std::net::{IpAddr, SocketAddr};
+
+use rds_proto::datagram::{Refusal, SocketId};
+use rds_proto::local::record::{Subject, Terms};
+use rds_proto::session::RunHeader;
+use rds_proto::{field_enum, field_struct};
+
+use super::Queue;
+
+field_enum! {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub enum Saved as "record kind" {
+        Vacant = 0,
+        Node { addr: IpAddr, incarnation: u64 } = 1,
+        Socket { socket: SavedSocket } = 2,
+        Flow { flow: SavedFlow } = 3,
+        Session { session: SavedSession } = 4,
+        Partial { partial: SavedPartial } = 5,
+        Watch { watcher: SocketId, subject: Subject } = 6,
+    }
+}
+
+field_struct! {
+    /// The way to one of a client's rings.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct SavedOutlet {
+        /// The ring's tail. The records before it are in the ring, whether published yet or not.
+        pub ring_tail: u64,
+        /// The records that come after those, each behind a `BacklogHeader`.
+        pub backlog: Queue,
+    }
+}
+
+field_struct! {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct BacklogHeader {
+        pub tag: u32,
+        pub body_bytes: u32,
+    }
+}
+
+field_struct! {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct SavedSocket {
+        pub id: SocketId,
+        pub port: u16,
+        pub uid: u32,
+        pub pid: u32,
+        /// It has given up its port, and stays only for its flows.
+        pub closed: bool,
+        pub events_missed: bool,
+        /// The send ring's head. The records before it are in flows, whether released yet or not.
+        pub send_head: u64,
+        pub inbox: SavedOutlet,
+        pub reports: SavedOutlet,
+        pub accepted_datagrams: u64,
+        pub accepted_bytes: u64,
+        pub settled_bytes: u64,
+        pub delivered_datagrams: u64,
+        pub delivered_bytes: u64,
+    }
+}
+
+field_struct! {
+    /// A place in a flow: its position in the queue, and how many whole datagrams come before it.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Mark {
+        pub position: u64,
+        pub count: u64,
+    }
+}
+
+field_struct! {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct SavedFlow {
+        /// Rises with each new flow.
+        pub id: u64,
+        /// `SocketId::NONE` for answers to pings.
+        pub owner: SocketId,
+        pub route: u16,
+        pub source_port: u16,
+        pub destination: SocketAddr,
+        /// The datagrams that have no fate yet, each behind its length.
+        pub queue: Queue,
+        pub settled_count: u64,
+        pub accepted_count: u64,
+        /// Where the next run starts.
+        pub next: Mark,
+        /// What is left of the datagram that `next` lies within, or zero between datagrams.
+        pub fragment_left: u32,
+        /// The route's counts when the flow began.
+        pub route_base: Mark,
+        pub id_offset: u64,
+        /// A `Segment` for each change of terms.
+        pub segments: Queue,
+        /// The deadline and first count of the last segment to expire. Segments expire in that
+        /// order, so all up to it have been reported.
+        pub expired_deadline: u64,
+        pub expired_count: u64,
+        /// When all that is left expires, or `u64::MAX`.
+        pub abandon_at: u64,
+    }
+}
+
+field_struct! {
+    /// The terms of a flow's datagrams from `start` to the next segment.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Segment {
+        pub start: Mark,
+        pub terms: Terms,
+    }
+}
+
+field_struct! {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct SavedSession {
+        pub peer: IpAddr,
+        pub id: u64,
+        /// The next two are zero until the peer has said hello.
+        pub peer_id: u64,
+        pub peer_incarnation: u64,
+        /// A `LoggedRun` for each run from offset `settled` to offset `sent`.
+        pub log: Queue,
+        pub settled: u64,
+        pub sent: u64,
+        pub received: u64,
+        /// A `LoggedRefusal` for each that the peer has not confirmed.
+        pub refusals: Queue,
+    }
+}
+
+field_struct! {
+    /// A run that has its offset. Its bytes stay in its flow.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct LoggedRun {
+        pub header: RunHeader,
+        pub flow: u64,
+        pub start: Mark,
+        /// How many datagrams end in it.
+        pub datagrams: u32,
+    }
+}
+
+field_struct! {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct LoggedRefusal {
+        pub offset: u64,
+        pub why: Refusal,
+    }
+}
+
+field_struct! {
+    /// A large datagram of which only the first fragments have come.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct SavedPartial {
+        pub peer: IpAddr,
+        pub first: RunHeader,
+        pub bytes: Queue,
+    }
+}
