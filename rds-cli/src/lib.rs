@@ -1,1 +1,42 @@
-//! The rdsd daemon and its command line.
+//! The code behind the `rdsd` and `rds-cli` binaries. `docs/cli.md` is their manual.
+
+mod commands;
+mod daemon;
+mod endpoint;
+mod failure;
+mod output;
+mod text;
+mod units;
+mod wait;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::output::Format;
+
+/// Runs `rds-cli` on the arguments of this process.
+pub fn cli_main() -> ExitCode {
+    match commands::Cli::try_parse() {
+        Ok(cli) => {
+            let format = cli.format();
+            failure::conclude(cli.run(), format)
+        }
+        Err(usage) => {
+            let mut options = std::env::args_os().take_while(|arg| arg != "--");
+            if usage.use_stderr() && options.any(|arg| arg == "--json") {
+                failure::conclude(Err(usage.into()), Format::Json)
+            } else {
+                usage.exit()
+            }
+        }
+    }
+}
+
+/// Runs `rdsd` on the arguments of this process.
+pub fn daemon_main() -> ExitCode {
+    let outcome = daemon::Args::parse()
+        .start()
+        .and_then(|daemon| Ok(daemon.run()?));
+    failure::conclude(outcome, Format::Text)
+}

@@ -1,0 +1,77 @@
+//! `rds-cli bench`: throughput and latency, with every payload checked.
+
+mod client;
+mod control;
+mod measurement;
+mod payload;
+mod server;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use self::client::Client;
+pub use self::measurement::Measurement;
+pub use self::server::serve;
+use super::Globals;
+use crate::endpoint::Destination;
+use crate::failure::{Context, Result};
+use crate::units::{parse_datagram_size, parse_duration};
+use crate::wait::{Interrupt, STOP_SIGNALS};
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Check and count the datagrams of any number of clients, until interrupted
+    Serve {
+        /// The port to bind, or 0 for any free one
+        port: u16,
+    },
+    /// Send as fast as the server takes them, and print the rate that it saw
+    Stream(RunArgs),
+    /// Send one at a time, and print percentiles of the round trip
+    Pingpong(RunArgs),
+}
+
+#[derive(Debug, clap::Args)]
+pub struct RunArgs {
+    /// HOST:PORT of a `bench serve`
+    dest: Destination,
+
+    /// The size of each datagram, from 0 to 1MiB
+    #[arg(long, value_name = "N", default_value = "64", value_parser = parse_datagram_size)]
+    size: usize,
+
+    /// How long to run, such as 500ms or 2s
+    #[arg(long, value_name = "D", default_value = "3s", value_parser = parse_duration)]
+    duration: Duration,
+}
+
+pub fn run(command: Command, globals: &Globals) -> Result<()> {
+    match command {
+        Command::Serve { port } => {
+            // The server has nothing to save, so a signal may end it wherever it is.
+            for signal in STOP_SIGNALS {
+                signal_hook::flag::register_conditional_shutdown(signal, 0, Arc::new(true.into()))
+                    .context("cannot catch signals")?;
+            }
+            match serve(&globals.listen(port)?)? {}
+        }
+        Command::Stream(args) => measure(&args, globals, |client| {
+            client.stream(args.size, args.duration)
+        }),
+        Command::Pingpong(args) => measure(&args, globals, |client| {
+            client.pingpong(args.size, args.duration)
+        }),
+    }
+}
+
+fn measure(
+    args: &RunArgs,
+    globals: &Globals,
+    run: impl FnOnce(&mut Client) -> Result<Measurement>,
+) -> Result<()> {
+    let socket = globals.bind(0)?;
+    let server = args.dest.resolve(&socket)?;
+    let interrupt = Interrupt::catch()?;
+    let measurement = run(&mut Client::new(&socket, server, &interrupt)?)?;
+    globals.format().print(&measurement)
+}

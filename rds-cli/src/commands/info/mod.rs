@@ -1,0 +1,143 @@
+//! `rds-cli info`: the daemon's state, as tables or JSON.
+
+mod view;
+
+use std::io::Write;
+use std::time::Duration;
+
+use rds_sock::DaemonClient;
+use tabwriter::TabWriter;
+
+use self::view::{Node, Session, Socket};
+use super::Globals;
+use crate::failure::Result;
+use crate::output::{Format, print_line};
+use crate::text::{json, printable};
+use crate::units::{Micros, bytes, grouped};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Show only this [default: everything but the counters that are zero]
+    topic: Option<Topic>,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Topic {
+    /// The bound ports, their owners and their queues
+    Sockets,
+    /// The other hosts that this one has talked to
+    Sessions,
+    /// Every counter
+    Counters,
+}
+
+pub fn run(args: Args, globals: &Globals) -> Result<()> {
+    let node = Node::from(DaemonClient::connect(globals.socket.as_deref())?.info()?);
+    print_line(match (globals.format(), args.topic) {
+        (Format::Json, None) => json(&node),
+        (Format::Json, Some(Topic::Sockets)) => json(&node.sockets),
+        (Format::Json, Some(Topic::Sessions)) => json(&node.sessions),
+        (Format::Json, Some(Topic::Counters)) => json(&node.counters),
+        (Format::Text, None) => overview(&node),
+        (Format::Text, Some(Topic::Sockets)) => sockets(&node.sockets),
+        (Format::Text, Some(Topic::Sessions)) => sessions(&node.sessions),
+        (Format::Text, Some(Topic::Counters)) => counters(node.counters.iter()),
+    })
+}
+
+fn overview(node: &Node) -> String {
+    let heading = format!(
+        "rdsd {} on {}, UDP port {}; store {} of {} used",
+        printable(&node.version),
+        node.addr,
+        node.port,
+        bytes(node.store_used_bytes),
+        bytes(node.store_capacity_bytes)
+    );
+    let counted = node.counters.iter().filter(|&(_, &value)| value != 0);
+    [
+        heading,
+        sockets(&node.sockets),
+        sessions(&node.sessions),
+        counters(counted),
+    ]
+    .join("\n\n")
+}
+
+fn sockets(sockets: &[Socket]) -> String {
+    let header = [
+        "PORT", "STATE", "SEND-Q", "RECV-Q", "SENT", "RECEIVED", "UID", "PID", "PROCESS",
+    ];
+    let rows = sockets.iter().map(|socket| {
+        [
+            socket.port.to_string(),
+            socket.state.into(),
+            bytes(socket.send_queue_bytes),
+            bytes(socket.receive_queue_bytes),
+            grouped(socket.datagrams_sent),
+            grouped(socket.datagrams_received),
+            socket.uid.to_string(),
+            or_dash(socket.pid),
+            or_dash(socket.process.as_ref()),
+        ]
+    });
+    table(header, rows).unwrap_or("No port is bound.".into())
+}
+
+fn sessions(sessions: &[Session]) -> String {
+    let header = [
+        "PEER",
+        "STATE",
+        "MTU",
+        "RTT",
+        "QUEUED",
+        "SENT",
+        "RECEIVED",
+        "RESENT",
+        "LAST-ERROR",
+    ];
+    let rows = sessions.iter().map(|session| {
+        let rtt = Micros::from(Duration::from_micros(session.rtt_us));
+        [
+            session.peer.to_string(),
+            session.state.into(),
+            or_dash((session.mtu != 0).then_some(session.mtu)),
+            or_dash((session.rtt_us != 0).then_some(rtt)),
+            bytes(session.queued_bytes),
+            bytes(session.sent_bytes),
+            bytes(session.received_bytes),
+            grouped(session.retransmissions),
+            or_dash(session.last_error.as_ref()),
+        ]
+    });
+    table(header, rows)
+        .unwrap_or("No session: one opens with the first datagram to or from another host.".into())
+}
+
+fn counters<'a>(counters: impl Iterator<Item = (&'a String, &'a u64)>) -> String {
+    let rows = counters.map(|(name, &value)| [name.clone(), grouped(value)]);
+    table(["COUNTER", "VALUE"], rows).unwrap_or("Every counter is zero.".into())
+}
+
+fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}
+
+/// Aligned columns, or nothing if there is no row.
+fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Option<String> {
+    let rows: Vec<_> = rows
+        .map(|row| row.map(|cell| printable(&cell)).join("\t"))
+        .collect();
+    if rows.is_empty() {
+        return None;
+    }
+    let mut aligned = Vec::new();
+    let mut writer = TabWriter::new(&mut aligned);
+    write!(writer, "{}\n{}", header.join("\t"), rows.join("\n"))
+        .and_then(|()| writer.flush())
+        .expect("a Vec takes any write");
+    Some(String::from_utf8_lossy(&aligned).into_owned())
+}

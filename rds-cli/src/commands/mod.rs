@@ -1,0 +1,102 @@
+//! The arguments of `rds-cli`, and one module for each command.
+
+mod bench;
+mod demo;
+mod info;
+mod ping;
+mod recv;
+mod send;
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+use rds_sock::RdsSocket;
+
+use crate::failure::Result;
+use crate::output::{Format, notice};
+
+/// Send, receive and measure reliable datagrams through this host's rdsd
+#[derive(Debug, Parser)]
+#[command(name = "rds-cli", version)]
+#[command(after_help = "Exit status: 0 done, 1 failed, 2 wrong usage.")]
+pub struct Cli {
+    #[command(flatten)]
+    globals: Globals,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Global options")]
+struct Globals {
+    /// The daemon's socket [default: $RDS_SOCKET, else this user's daemon, else the system's]
+    #[arg(long, global = true, value_name = "PATH")]
+    socket: Option<PathBuf>,
+
+    /// Print results and errors as JSON, one value a line
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Send a text, a file or each line of standard input, and wait until all is delivered
+    Send(send::Args),
+    /// Print the datagrams that arrive at a port
+    Recv(recv::Args),
+    /// Time round trips to another host's daemon
+    Ping(ping::Args),
+    /// Show the daemon's sockets, sessions and counters
+    Info(info::Args),
+    /// Measure throughput and latency
+    #[command(subcommand)]
+    Bench(bench::Command),
+    /// Start two daemons on loopback, measure them, and clean up
+    Demo,
+    #[command(name = demo::DAEMON_COMMAND, hide = true)]
+    DemoDaemon(demo::DaemonArgs),
+}
+
+impl Cli {
+    pub fn format(&self) -> Format {
+        self.globals.format()
+    }
+
+    pub fn run(self) -> Result<()> {
+        let globals = &self.globals;
+        match self.command {
+            Command::Send(args) => send::run(args, globals),
+            Command::Recv(args) => recv::run(args, globals),
+            Command::Ping(args) => ping::run(args, globals),
+            Command::Info(args) => info::run(args, globals),
+            Command::Bench(command) => bench::run(command, globals),
+            Command::Demo => demo::run(globals.format()),
+            Command::DemoDaemon(args) => demo::run_daemon(args),
+        }
+    }
+}
+
+impl Globals {
+    fn format(&self) -> Format {
+        if self.json {
+            Format::Json
+        } else {
+            Format::Text
+        }
+    }
+
+    /// Binds `port`, or any free one for 0.
+    fn bind(&self, port: u16) -> Result<RdsSocket> {
+        Ok(match &self.socket {
+            Some(path) => RdsSocket::bind_at(path, port),
+            None => RdsSocket::bind(port),
+        }?)
+    }
+
+    /// Binds `port` and prints the line that scripts wait for.
+    fn listen(&self, port: u16) -> Result<RdsSocket> {
+        let socket = self.bind(port)?;
+        notice(format_args!("listening on {}", socket.local_addr()));
+        Ok(socket)
+    }
+}

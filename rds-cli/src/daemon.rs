@@ -1,0 +1,99 @@
+//! The arguments and the start-up of `rdsd`.
+
+use std::env;
+use std::io::{self, IsTerminal};
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use clap::Parser;
+use rds_daemon::{Config, Daemon};
+use tracing::level_filters::LevelFilter;
+
+use crate::failure::{Failure, Result};
+use crate::wait::Interrupt;
+
+/// The Reliable Datagram Sockets daemon: one for each host
+///
+/// Runs in the foreground until SIGTERM or SIGINT, and logs to standard error at the level in
+/// $RDS_LOG (off, error, warn, info, debug or trace). Its socket appears once it is ready.
+#[derive(Debug, Parser)]
+#[command(name = "rdsd", version)]
+pub struct Args {
+    /// This host's address in the cluster [default: 127.0.0.1]
+    #[arg(long, value_name = "IP")]
+    addr: Vec<IpAddr>,
+
+    /// The UDP port, the same for every daemon of the cluster
+    #[arg(long, value_name = "N", default_value_t = Config::default().port,
+          value_parser = clap::value_parser!(u16).range(1..))]
+    port: u16,
+
+    /// The Unix socket for applications [default: $RDS_SOCKET, else /run/rds/rds.sock for root
+    /// and a private path for other users]
+    #[arg(long, value_name = "PATH")]
+    socket: Option<PathBuf>,
+
+    /// Where queued datagrams are kept [default: a directory on tmpfs]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+
+    /// Serve an address other than loopback, with no authentication or encryption
+    #[arg(long)]
+    insecure: bool,
+}
+
+impl Args {
+    /// Returns a daemon that is ready, and that SIGTERM and SIGINT will stop.
+    pub fn start(self) -> Result<Daemon> {
+        let config = self.into_config()?;
+        start_logging()?;
+        // Whoever sees the socket appear may signal at once, before the daemon listens for it.
+        let early_signal = Interrupt::catch()?;
+        let mut daemon = Daemon::start(&config)?;
+        daemon.stop_on_signals()?;
+        if early_signal.is_raised() {
+            daemon.stopper().stop();
+        }
+        Ok(daemon)
+    }
+
+    fn into_config(self) -> Result<Config> {
+        let mut config = Config::default();
+        match self.addr[..] {
+            [] => {}
+            [addr] => config.addr = addr,
+            [first, second, ..] => {
+                return Err(
+                    Failure::usage(format!("cannot serve both {first} and {second}"))
+                        .caused_by("this version has no alternate paths")
+                        .hint("give --addr once, with the address that other hosts send to"),
+                );
+            }
+        }
+        config.port = self.port;
+        config.socket = self.socket;
+        config.state_dir = self.state_dir;
+        config.insecure = self.insecure;
+        Ok(config)
+    }
+}
+
+fn start_logging() -> Result<()> {
+    let setting = |name| env::var_os(name).filter(|value| !value.is_empty());
+    let level = match setting("RDS_LOG") {
+        None => LevelFilter::INFO,
+        Some(level) => level.to_string_lossy().trim().parse().map_err(|_| {
+            Failure::usage(format!("RDS_LOG is {level:?}, which is not a log level"))
+                .hint("use off, error, warn, info, debug or trace")
+        })?,
+    };
+    tracing_subscriber::fmt()
+        .with_max_level(level)
+        .with_target(false)
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal() && setting("NO_COLOR").is_none())
+        // Complaining of a closed standard error, on standard error, would panic.
+        .log_internal_errors(false)
+        .init();
+    Ok(())
+}
