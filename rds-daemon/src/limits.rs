@@ -81,8 +81,8 @@ pub const MAX_BACKOFF: Duration = Duration::from_millis(400);
 /// A connection that lasted this long makes the next wait the shortest again.
 pub const STEADY_CONNECTION_TIME: Duration = Duration::from_secs(1);
 
-/// How long a stopping daemon goes on taking what is in its clients' rings.
-pub const STOP_TIME: Duration = Duration::from_millis(500);
+/// A stopping daemon takes this many more turns at most, enough to empty a full ring.
+pub const STOP_TURNS: usize = 64;
 
 /// How long both channels and the greeting may take.
 pub const SETUP_TIME: Duration = Duration::from_secs(5);
@@ -93,6 +93,18 @@ pub const STORE_RETRY_TIME: Duration = Duration::from_millis(10);
 /// How long memory lies unused before it is given back, and how many sockets do so in one turn.
 pub const TIDY_TIME: Duration = Duration::from_secs(2);
 pub const TIDY_SOCKETS: usize = 32;
+
+/// The time between rounds of sealing stored chunks with a checksum, and the most that one seals.
+pub const SEAL_TIME: Duration = Duration::from_millis(10);
+pub const SEAL_CHUNKS: usize = 512;
+
+/// How often the owners of recovered sockets that have not come back are checked for life, and how
+/// many each time. A bind of such a port checks at once.
+pub const ABSENTEE_CHECK_TIME: Duration = Duration::from_millis(100);
+pub const ABSENTEES_PER_CHECK: usize = 64;
+
+/// A call of ours that the peer's own finds unanswered for this long is made again at once.
+pub const STALE_CALL_TIME: Duration = Duration::from_millis(20);
 
 /// Log lines that clients and peers can cause: a burst, then one for each interval.
 pub const LOG_BURST: u32 = 100;

@@ -17,6 +17,7 @@ pub enum Timer {
     Linger(SocketId),
     StoreRetry,
     Tidy,
+    Seal,
 }
 
 /// When one timer is set for. Its owner keeps it, and clears it when the timer fires.

@@ -167,11 +167,8 @@ impl Field for Fate {
             (1, why) => Ok(Self::Refused(why)),
             (2, _) => Ok(Self::Cancelled),
             (3, _) => Ok(Self::Expired),
-            (4, _) => Ok(Self::Unknown),
-            (tag, _) => Err(DecodeError::Invalid {
-                what: "fate",
-                value: tag.into(),
-            }),
+            // It claims least, so it is true of any fate that a later version adds.
+            _ => Ok(Self::Unknown),
         }
     }
 }

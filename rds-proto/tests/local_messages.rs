@@ -116,7 +116,9 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn every_request_round_trips(port: u16, layout: u16) {
+    fn every_request_round_trips(port: u16, layout: u16, token: u128, id in socket_ids(), addr in addrs()) {
+        assert_round_trip(Request::Reattach { id, token, layout }, MAX_REQUEST_BYTES);
+        assert_round_trip(Request::Adopt { addr, layout }, MAX_REQUEST_BYTES);
         assert_round_trip(Request::Bind { port, layout }, MAX_REQUEST_BYTES);
         assert_round_trip(Request::Info, MAX_REQUEST_BYTES);
     }
@@ -124,12 +126,16 @@ proptest! {
     #[test]
     fn every_reply_round_trips(
         addr in addrs(), id in socket_ids(), text in texts(), info in infos(), layout: u16, pid: u32,
+        token: u128,
     ) {
         for reply in [
-            Reply::Bound { addr, id, layout },
+            Reply::Bound { addr, id, layout, token },
+            Reply::Denied(Denial::UnknownSocket),
+            Reply::Denied(Denial::OtherAddress(addr.ip())),
+            Reply::Denied(Denial::Memory(text.clone())),
             Reply::Denied(Denial::PortInUse { addr, pid, program: text.clone() }),
             Reply::Denied(Denial::PortReserved),
-            Reply::Denied(Denial::Layout { oldest: layout }),
+            Reply::Denied(Denial::Layout { oldest: layout, newest: layout, asked: 0 }),
             Reply::Denied(Denial::Exhausted(text)),
             Reply::Info(info),
         ] {
@@ -191,8 +197,25 @@ fn frames_keep_their_bytes() {
     );
     assert_eq!(frame(&Request::Info), hex("01 01 0000 00000001 01"));
     assert_eq!(
-        frame(&Reply::Bound { addr, id, layout }),
-        hex("01 01 0000 0000000b 00 00c0000201 fba00f 07 01")
+        frame(&Reply::Bound {
+            addr,
+            id,
+            layout,
+            token: 9
+        }),
+        hex("01 01 0000 0000000c 00 00c0000201 fba00f 07 01 09")
+    );
+    assert_eq!(
+        frame(&Request::Reattach {
+            id,
+            token: 9,
+            layout
+        }),
+        hex("01 01 0000 00000004 02 07 09 01")
+    );
+    assert_eq!(
+        frame(&Request::Adopt { addr, layout }),
+        hex("01 01 0000 0000000a 03 00c0000201 fba00f 01")
     );
 }
 
@@ -209,7 +232,17 @@ fn denials_keep_their_bytes() {
             "01 00 00c0000201 09 05 026462",
         ),
         (Denial::PortReserved, "01 01"),
-        (Denial::Layout { oldest: 3 }, "01 02 03"),
+        (
+            Denial::Layout {
+                oldest: 3,
+                newest: 4,
+                asked: 1,
+            },
+            "01 02 03 04 01",
+        ),
+        (Denial::UnknownSocket, "01 04"),
+        (Denial::OtherAddress(addr.ip()), "01 05 00c0000201"),
+        (Denial::Memory("db".into()), "01 06 026462"),
         (Denial::Exhausted("db".into()), "01 03 026462"),
     ] {
         assert_eq!(

@@ -1,21 +1,25 @@
 //! A connection to the daemon, for requests and their replies.
 
-use std::io::{self, ErrorKind, IoSliceMut};
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rds_proto::local::{
     Denial, FrameHeader, FrameKind, Info, MAX_REPLY_BYTES, Reply, Request, decode_body,
     encode_frame,
 };
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::{Errno, retry_on_intr};
-use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags};
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
+};
 
 use crate::os::paths;
-use crate::shared::layout;
 use crate::{Error, Result};
 
 /// How long a daemon may take to answer before it is taken to be stuck.
@@ -24,9 +28,9 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 /// Asks a daemon about its state.
 #[derive(Debug)]
 pub struct DaemonClient {
-    stream: UnixStream,
+    stream: Arc<UnixStream>,
     path: PathBuf,
-    descriptor: Option<OwnedFd>,
+    descriptors: Vec<OwnedFd>,
 }
 
 impl DaemonClient {
@@ -58,10 +62,11 @@ impl DaemonClient {
     fn connect_to(path: &Path) -> io::Result<Self> {
         let stream = UnixStream::connect(path)?;
         stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
+        // The next daemon must be found there even after a change of directory.
         Ok(Self {
-            stream,
-            path: path.to_owned(),
-            descriptor: None,
+            stream: Arc::new(stream),
+            path: std::path::absolute(path)?,
+            descriptors: Vec::new(),
         })
     }
 
@@ -73,14 +78,58 @@ impl DaemonClient {
         }
     }
 
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn stream(&self) -> Arc<UnixStream> {
+        self.stream.clone()
+    }
+
     pub(crate) fn ask(&mut self, request: &Request) -> Result<Reply> {
+        self.send(request, None)?;
+        match self.read_reply()? {
+            Reply::Denied(Denial::PortInUse { addr, pid, program }) => {
+                Err(Error::PortInUse { addr, pid, program })
+            }
+            Reply::Denied(Denial::PortReserved) => Err(Error::PortReserved),
+            Reply::Denied(Denial::Exhausted(what)) => Err(Error::Exhausted(what)),
+            Reply::Denied(denial) => Err(Error::Protocol(denial.to_string())),
+            reply => Ok(reply),
+        }
+    }
+
+    pub(crate) fn send(&self, request: &Request, descriptor: Option<BorrowedFd<'_>>) -> Result<()> {
         let mut frame = Vec::new();
         encode_frame(request, &mut frame);
-        // A daemon that is full says so and hangs up unasked, so its reply is read all the same.
-        match retry_on_intr(|| rustix::net::send(&self.stream, &frame, SendFlags::NOSIGNAL)) {
-            Ok(_) | Err(Errno::PIPE) => {}
-            Err(errno) => return Err(Error::from_os(errno)),
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if descriptor.is_some() {
+            control.push(SendAncillaryMessage::ScmRights(descriptor.as_slice()));
         }
+        match retry_on_intr(|| {
+            rustix::net::sendmsg(
+                &self.stream,
+                &[IoSlice::new(&frame)],
+                &mut control,
+                SendFlags::NOSIGNAL,
+            )
+        }) {
+            // A daemon that is full says so and hangs up unasked, so its reply is read all the same.
+            Ok(_) | Err(Errno::PIPE) => Ok(()),
+            Err(errno) => Err(Error::from_os(errno)),
+        }
+    }
+
+    /// Whether `read_reply` would find a reply or a hang-up at once.
+    pub(crate) fn has_answered(&self) -> bool {
+        rustix::event::poll(
+            &mut [PollFd::new(&self.stream, PollFlags::IN)],
+            Some(&Timespec::default()),
+        ) == Ok(1)
+    }
+
+    pub(crate) fn read_reply(&mut self) -> Result<Reply> {
         let unreadable = |error| Error::Protocol(format!("{error}"));
         loop {
             let mut header = [0; FrameHeader::BYTES];
@@ -89,18 +138,15 @@ impl DaemonClient {
             if header.kind == FrameKind::Message {
                 let mut body = vec![0; header.body_bytes];
                 self.read_exact(&mut body)?;
-                return match decode_body(&body).map_err(unreadable)? {
-                    Reply::Denied(denial) => Err(denied(denial)),
-                    reply => Ok(reply),
-                };
+                return decode_body(&body).map_err(unreadable);
             }
         }
     }
 
-    /// Fills `buffer`, and keeps a descriptor that comes with the bytes.
+    /// Fills `buffer`, and keeps the descriptors that come with the bytes.
     fn read_exact(&mut self, mut buffer: &mut [u8]) -> Result<()> {
         while !buffer.is_empty() {
-            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
             let mut control = RecvAncillaryBuffer::new(&mut space);
             let parts = &mut [IoSliceMut::new(buffer)];
             let flags = RecvFlags::CMSG_CLOEXEC;
@@ -122,8 +168,8 @@ impl DaemonClient {
                 Err(errno) => return Err(Error::from_os(errno)),
             };
             for message in control.drain() {
-                if let RecvAncillaryMessage::ScmRights(mut descriptors) = message {
-                    self.descriptor = descriptors.next();
+                if let RecvAncillaryMessage::ScmRights(descriptors) = message {
+                    self.descriptors = descriptors.collect();
                 }
             }
             buffer = &mut buffer[len..];
@@ -131,25 +177,11 @@ impl DaemonClient {
         Ok(())
     }
 
-    /// The connection, and the descriptor that came with the last reply.
-    pub(crate) fn into_parts(self) -> Result<(UnixStream, OwnedFd)> {
-        // The kernel drops a descriptor that the receiver has no number left for.
-        let descriptor = self
-            .descriptor
-            .ok_or_else(|| Error::from_os(Errno::MFILE))?;
-        self.stream.set_read_timeout(None).map_err(Error::Io)?;
-        Ok((self.stream, descriptor))
-    }
-}
-
-fn denied(denial: Denial) -> Error {
-    match denial {
-        Denial::PortInUse { addr, pid, program } => Error::PortInUse { addr, pid, program },
-        Denial::PortReserved => Error::PortReserved,
-        Denial::Layout { oldest } => Error::Protocol(format!(
-            "it needs ring layout version {oldest} or later, and this library has version {}",
-            layout::VERSION
-        )),
-        Denial::Exhausted(what) => Error::Exhausted(what),
+    /// The connection, and the descriptors that came with the last reply. The kernel drops those
+    /// that this process has no number left for.
+    pub(crate) fn into_parts(self) -> (Arc<UnixStream>, impl Iterator<Item = OwnedFd>) {
+        // If the timeout stays, it only wakes an endless wait now and then.
+        let _ = self.stream.set_read_timeout(None);
+        (self.stream, self.descriptors.into_iter())
     }
 }

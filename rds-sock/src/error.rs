@@ -26,8 +26,19 @@ pub enum Error {
         /// What the system said.
         cause: io::Error,
     },
-    /// The daemon has stopped, or has closed this socket.
+    /// The daemon stopped before it answered a bind.
     DaemonGone,
+    /// The daemon has closed this socket, because its shared memory was written over.
+    Closed,
+    /// The daemon lost its state, and another socket took the port before this one came back.
+    PortLost {
+        /// This socket's address.
+        addr: SocketAddr,
+        /// The process that has it now, or 0 if the daemon cannot see it.
+        pid: u32,
+        /// That process's name, or nothing.
+        program: String,
+    },
     /// The daemon said something that this library does not understand.
     Protocol(String),
     /// The daemon is at a limit, which the text names.
@@ -100,9 +111,9 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::NoDaemon { cause, .. } | Self::Io(cause) => cause.kind(),
-            Self::DaemonGone => ErrorKind::ConnectionReset,
+            Self::DaemonGone | Self::Closed => ErrorKind::ConnectionReset,
             Self::Protocol(_) => ErrorKind::InvalidData,
-            Self::PortInUse { .. } => ErrorKind::AddrInUse,
+            Self::PortInUse { .. } | Self::PortLost { .. } => ErrorKind::AddrInUse,
             Self::PortReserved
             | Self::Unresolved { .. }
             | Self::NotAHost(_)
@@ -136,12 +147,18 @@ impl Error {
                     .collect();
                 format!("no daemon answers at {}: {cause}", paths.join(" or "))
             }
-            Self::DaemonGone => "the daemon has stopped, or has closed this socket".into(),
-            Self::Protocol(what) => format!("the daemon cannot be understood: {what}"),
+            Self::DaemonGone => "the daemon stopped before it answered".into(),
+            Self::Closed => "the daemon has closed this socket".into(),
+            Self::PortLost { addr, pid, program } => {
+                format!(
+                    "the daemon lost its state, and {addr} was taken meanwhile by {}",
+                    holder(*pid, program)
+                )
+            }
+            Self::Protocol(what) => format!("the daemon cannot be used: {what}"),
             Self::Exhausted(what) => format!("the daemon has no room: {what}"),
-            Self::PortInUse { addr, pid: 0, .. } => format!("{addr} is in use by another process"),
             Self::PortInUse { addr, pid, program } => {
-                format!("{addr} is in use by pid {pid} ({})", program.escape_debug())
+                format!("{addr} is in use by {}", holder(*pid, program))
             }
             Self::PortReserved => "port 1 is reserved for the protocol".into(),
             Self::Unresolved { name, cause } => format!("cannot resolve {name:?}: {cause}"),
@@ -193,7 +210,9 @@ impl Error {
                 "check that this user may enter the socket's directory"
             }
             Self::NoDaemon { .. } => "start `rdsd`, or name its socket in RDS_SOCKET",
-            Self::DaemonGone => "see the daemon's log, start `rdsd` again, and bind anew",
+            Self::DaemonGone => "start `rdsd` again; its log may say why it stopped",
+            Self::Closed => "its log says why; bind a new socket",
+            Self::PortLost { .. } => "bind a new socket, at another port or once that one is free",
             Self::Protocol(_) => {
                 "check that the path is an `rdsd` socket, and that `rdsd` is not the older one"
             }
@@ -227,6 +246,13 @@ impl Error {
             _ => return None,
         };
         Some(hint.into())
+    }
+}
+
+fn holder(pid: u32, program: &str) -> String {
+    match pid {
+        0 => "another process".into(),
+        _ => format!("pid {pid} ({})", program.escape_debug()),
     }
 }
 

@@ -153,8 +153,10 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
                 }
                 self.close(id);
             }
-            Stop::Ring(RingError::Closed) => self.close(id),
-            Stop::Empty if hung_up => self.close(id),
+            // Not in the turn that took its last datagrams. A client that finds its socket unknown
+            // after a crash then knows, by its released ring, that they were stored.
+            Stop::Ring(RingError::Closed) if !progress => self.close(id),
+            Stop::Empty if hung_up && !progress => self.close(id),
             _ if stop == Stop::StoreFull || attended.is_err() => {
                 if !std::mem::replace(&mut socket.starved, true) {
                     self.starved.push(id);
@@ -325,6 +327,8 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         let attention = Some(rings.memory.load(layout::ATTENTION, Acquire));
         let is_new = std::mem::replace(&mut rings.attention, attention) != attention;
         if is_new {
+            // Releasing the ring again wakes senders, whose budget may have changed.
+            rings.published[0] = None;
             rings.attend_until = Some(rings.memory.load(layout::SEND.tail(), Acquire));
         }
         let Some(until) = rings.attend_until else {

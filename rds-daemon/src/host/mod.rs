@@ -100,6 +100,9 @@ pub struct Host<M, R> {
     untidy: VecDeque<SocketId>,
     retry_alarm: Alarm,
     tidy_alarm: Alarm,
+    seal_alarm: Alarm,
+    /// The seal timer has fired, and the next commit is followed by a round.
+    pub seal_due: bool,
     log_limit: LogLimit,
 }
 
@@ -133,6 +136,8 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             untidy: VecDeque::new(),
             retry_alarm: None,
             tidy_alarm: None,
+            seal_alarm: None,
+            seal_due: false,
             log_limit: LogLimit::default(),
         }
     }

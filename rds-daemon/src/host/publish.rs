@@ -6,8 +6,8 @@ use rds_proto::datagram::SocketId;
 use rds_sock::shared::SharedMemory;
 use rds_sock::shared::layout::{self, Route};
 
-use super::{Host, Notice};
-use crate::limits::{STORE_RETRY_TIME, TIDY_SOCKETS, TIDY_TIME};
+use super::{Host, Notice, Socket};
+use crate::limits::{SEAL_CHUNKS, SEAL_TIME, STORE_RETRY_TIME, TIDY_SOCKETS, TIDY_TIME};
 use crate::store::StoreMemory;
 use crate::store::saved::Saved;
 use crate::timers::Timer;
@@ -19,9 +19,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         self.flows.save_changes(&mut self.store);
         for id in &self.changed {
             if let Some(socket) = self.sockets.get_mut(id) {
-                if let Some(rings) = &socket.rings {
-                    socket.saved.send_head = rings.send.head();
-                }
+                socket.note_client_state();
                 self.store.put(
                     socket.record,
                     &Saved::Socket {
@@ -34,8 +32,28 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             self.timers
                 .set_by(Timer::Tidy, &mut self.tidy_alarm, self.now + TIDY_TIME);
         }
+        // Every ring is released before any is filled. So even if the store is then lost, a client
+        // knows that what is still in its ring has reached nobody.
+        for id in &self.changed {
+            if self
+                .sockets
+                .get_mut(id)
+                .is_some_and(Socket::release_send_ring)
+            {
+                self.notices.push_back(Notice::Wake(*id));
+            }
+        }
         while let Some(id) = self.changed.pop() {
             self.publish(id);
+        }
+
+        if std::mem::take(&mut self.seal_due) {
+            self.seal_alarm = None;
+            self.store.seal_round(SEAL_CHUNKS);
+        }
+        if self.store.has_unsealed() {
+            self.timers
+                .set_by(Timer::Seal, &mut self.seal_alarm, self.now + SEAL_TIME);
         }
     }
 
@@ -68,18 +86,15 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             return;
         };
         socket.changed = false;
-        if let Some(rings) = &mut socket.rings {
-            let head = rings.send.head();
-            if rings.published[0].replace(head) != Some(head) || settled {
-                wake |= rings.send.release(&rings.memory);
-            }
+        if let Some(rings) = socket.rings.as_ref().filter(|_| settled) {
+            wake |= layout::SEND.producer_sleep().take(&rings.memory);
         }
         if wake {
             self.notices.push_back(Notice::Wake(id));
         }
         if let Some(rings) = socket.closing.take() {
             // The hang-up that follows is its doorbell.
-            let _ = rings.send.release(&rings.memory) | rings.inbox.close(&rings.memory);
+            let _ = rings.inbox.close(&rings.memory);
             self.notices.push_back(Notice::Closed(id));
         }
         if socket.saved.closed && socket.flows.is_empty() {

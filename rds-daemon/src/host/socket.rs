@@ -12,7 +12,7 @@ use rds_proto::local::record::Subject;
 use rds_sock::shared::layout::{
     self, BUFFER_BYTES, DEFAULT_BUFFER_BYTES, DEFAULT_LINGER, MAX_LINGER, Route,
 };
-use rds_sock::shared::{Consumer, Producer, SharedMemory};
+use rds_sock::shared::{Consumer, Producer, RingLayout, SharedMemory};
 
 use super::{FlowId, Host, Notice};
 use crate::store::saved::{SavedOutlet, SavedSocket};
@@ -24,6 +24,8 @@ use crate::timers::{Alarm, Timer};
 pub struct Owner {
     pub pid: u32,
     pub uid: u32,
+    /// The secret by which it attaches again.
+    pub token: u128,
 }
 
 /// The daemon's ends of a client's rings.
@@ -120,28 +122,58 @@ impl<R: SharedMemory> Socket<R> {
     pub fn receive_buffer_bytes(&self) -> u64 {
         let (least, most) = (*BUFFER_BYTES.start() as u64, *BUFFER_BYTES.end() as u64);
         self.setting(layout::RECEIVE_BUFFER)
-            .map_or(DEFAULT_BUFFER_BYTES as u64, |bytes| {
-                bytes.clamp(least, most)
-            })
+            .unwrap_or(self.saved.receive_buffer_bytes.into())
+            .clamp(least, most)
     }
 
     fn linger(&self) -> Duration {
-        self.setting(layout::LINGER_MS)
-            .map_or(DEFAULT_LINGER, |ms| {
-                Duration::from_millis(ms).min(MAX_LINGER)
-            })
+        Duration::from_millis(
+            self.setting(layout::LINGER_MS)
+                .unwrap_or(self.saved.linger_ms.into()),
+        )
+        .min(MAX_LINGER)
+    }
+
+    /// Copies what a successor will need from the client's memory to the record.
+    pub(super) fn note_client_state(&mut self) {
+        if let Some(rings) = &self.rings {
+            self.saved.send_head = rings.send.head();
+            self.saved.receive_buffer_bytes = self.receive_buffer_bytes() as u32;
+            self.saved.linger_ms = self.linger().as_millis() as u32;
+        }
+    }
+
+    /// Hands back what has been taken from the send ring. True means that the client must be woken.
+    pub(super) fn release_send_ring(&mut self) -> bool {
+        let Some(rings) = self.rings.as_mut().or(self.closing.as_mut()) else {
+            return false;
+        };
+        let head = Some(rings.send.head());
+        std::mem::replace(&mut rings.published[0], head) != head
+            && rings.send.release(&rings.memory)
     }
 
     /// What the client has yet to read. It may lie about its ring, but not about our backlog.
     pub fn unread_bytes(&self) -> u64 {
-        let by_client = self
-            .setting(layout::READ_BYTES)
-            .map_or(0, |read| self.saved.delivered_bytes.saturating_sub(read));
-        by_client.max(self.saved.inbox.backlog.len())
+        let backlog = self.saved.inbox.backlog.len();
+        let Some(rings) = &self.rings else {
+            return backlog;
+        };
+        // Neither is exact: the ring has padding, and the count of an adopted socket starts too high.
+        let ring_span = rings
+            .inbox
+            .tail()
+            .saturating_sub(rings.memory.load(layout::RECEIVE.head(), Relaxed));
+        let by_count = self
+            .saved
+            .delivered_bytes
+            .saturating_sub(rings.memory.load(layout::READ_BYTES, Relaxed));
+        by_count.clamp(backlog, backlog + ring_span)
     }
 
-    pub fn is_attached(&self) -> bool {
-        self.rings.is_some()
+    /// Whether it is a recovered socket whose client has not come back.
+    pub fn is_detached(&self) -> bool {
+        !self.saved.closed && self.rings.is_none()
     }
 
     pub fn unsettled_bytes(&self) -> u64 {
@@ -165,6 +197,55 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         owner: Owner,
         memory: R,
     ) -> Result<(SocketId, SocketAddr), Denial> {
+        memory.store(layout::RECEIVE_BUFFER, DEFAULT_BUFFER_BYTES as u64, Relaxed);
+        memory.store(
+            layout::LINGER_MS,
+            DEFAULT_LINGER.as_millis() as u64,
+            Relaxed,
+        );
+        self.adopt(port, owner, memory)
+    }
+
+    /// Makes a socket that goes on from wherever its shared memory stands.
+    pub fn adopt(
+        &mut self,
+        port: u16,
+        owner: Owner,
+        memory: R,
+    ) -> Result<(SocketId, SocketAddr), Denial> {
+        let count = |word| {
+            let value = memory.load(word, Acquire);
+            (value < 1 << 62)
+                .then_some(value)
+                .ok_or_else(|| Denial::Memory(format!("{value} is too large a count")))
+        };
+        let position = |word| match count(word)? {
+            value if value.is_multiple_of(8) => Ok(value),
+            value => Err(Denial::Memory(format!(
+                "{value} is not a position in a ring"
+            ))),
+        };
+        let outlet = |ring: RingLayout| {
+            Ok(SavedOutlet {
+                ring_tail: position(ring.tail())?,
+                ..SavedOutlet::default()
+            })
+        };
+        let (send_head, inbox, reports) = (
+            position(layout::SEND.head())?,
+            outlet(layout::RECEIVE)?,
+            outlet(layout::REPORTS)?,
+        );
+        // In this order, a client that is reading meanwhile makes the sum too high, never too low.
+        let unread_span = inbox
+            .ring_tail
+            .saturating_sub(position(layout::RECEIVE.head())?);
+        let delivered_bytes = unread_span + count(layout::READ_BYTES)?;
+        let (delivered_datagrams, settled_bytes) = (
+            count(layout::READ_DATAGRAMS)?,
+            count(layout::SETTLED_BYTES)?,
+        );
+
         let port = self.choose_port(port)?;
         let record = self.store.new_record(Claim::Modest).map_err(|_| {
             Denial::Exhausted("its store has no record left for another socket".into())
@@ -180,23 +261,20 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             port,
             uid: owner.uid,
             pid: owner.pid,
+            token: owner.token,
+            receive_buffer_bytes: 0,
+            linger_ms: 0,
             closed: false,
             events_missed: false,
-            send_head: 0,
-            inbox: SavedOutlet::default(),
-            reports: SavedOutlet::default(),
+            send_head,
+            inbox,
+            reports,
             accepted_datagrams: 0,
-            accepted_bytes: 0,
-            settled_bytes: 0,
-            delivered_datagrams: 0,
-            delivered_bytes: 0,
+            accepted_bytes: settled_bytes,
+            settled_bytes,
+            delivered_datagrams,
+            delivered_bytes,
         };
-        memory.store(layout::RECEIVE_BUFFER, DEFAULT_BUFFER_BYTES as u64, Relaxed);
-        memory.store(
-            layout::LINGER_MS,
-            DEFAULT_LINGER.as_millis() as u64,
-            Relaxed,
-        );
         self.add_socket(record, saved);
         self.attach(id, memory);
         Ok((id, SocketAddr::new(self.addr, port)))
@@ -285,6 +363,14 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         self.ports.mark_due(socket.saved.port);
         spent.into_iter().for_each(|flow| self.remove_flow(flow));
         true
+    }
+
+    /// Undoes a bind or an adoption that the client has not heard of, leaving its memory untouched.
+    pub fn discard(&mut self, id: SocketId) {
+        if let Some(socket) = self.sockets.get_mut(&id) {
+            socket.rings = None;
+            self.close(id);
+        }
     }
 
     /// The client rang its doorbell.

@@ -3,6 +3,7 @@
 //! It is given an adapter, memory and the time, and hands back notices and its next deadline. The mio
 //! loop is one driver of it, and the simulator is the other.
 
+mod audit;
 mod info;
 mod recovery;
 
@@ -51,7 +52,7 @@ pub struct Node<M, R> {
 }
 
 impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
-    /// Makes a socket on zeroed shared memory. Its client must not hear of it before the next turn.
+    /// Makes a socket on zeroed shared memory.
     pub fn bind(
         &mut self,
         port: u16,
@@ -61,11 +62,54 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
         self.host.bind(port, owner, memory)
     }
 
-    /// The recovered sockets that are open, and have no rings. Each must be attached or hung up;
-    /// until then its port is kept and its datagrams wait.
-    pub fn detached_sockets(&self) -> Vec<SocketId> {
-        self.host
-            .sockets_where(|socket| !socket.saved.closed && !socket.is_attached())
+    /// Makes a socket on the memory of a client that outlived its daemon's state, and has taken over
+    /// its own accounts.
+    pub fn adopt(
+        &mut self,
+        port: u16,
+        owner: Owner,
+        memory: R,
+    ) -> Result<(SocketId, SocketAddr), Denial> {
+        self.host.adopt(port, owner, memory)
+    }
+
+    /// Undoes a bind or an adoption, before the next turn, when its client cannot be told of it.
+    pub fn discard(&mut self, id: SocketId) {
+        self.host.discard(id);
+    }
+
+    pub fn addr(&self) -> IpAddr {
+        self.host.addr
+    }
+
+    pub fn socket_at(&self, port: u16) -> Option<SocketId> {
+        self.host.ports.socket_at(port)
+    }
+
+    /// The recovered sockets that are open and have no rings, with how far each one's send ring has
+    /// been taken. Until one is attached or hung up, its port is kept and its datagrams wait.
+    pub fn detached_sockets(&self) -> Vec<(SocketId, u64)> {
+        let ids = self.host.sockets_where(Socket::is_detached).into_iter();
+        ids.filter_map(|id| Some((id, self.host.sockets.get(&id)?.saved.send_head)))
+            .collect()
+    }
+
+    /// The port and the owner of such a socket.
+    pub fn detached_owner(&self, id: SocketId) -> Option<(u16, Owner)> {
+        let saved = &self
+            .host
+            .sockets
+            .get(&id)
+            .filter(|socket| socket.is_detached())?
+            .saved;
+        Some((
+            saved.port,
+            Owner {
+                pid: saved.pid,
+                uid: saved.uid,
+                token: saved.token,
+            },
+        ))
     }
 
     /// Gives a recovered socket its rings back. False means that there is no such socket.
@@ -146,6 +190,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
                 Timer::Linger(id) => self.host.close(id),
                 Timer::StoreRetry => self.host.retry_starved(),
                 Timer::Tidy => self.host.tidy(),
+                Timer::Seal => self.host.seal_due = true,
             }
         }
     }
@@ -171,17 +216,12 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
             .min()
     }
 
-    /// Has the next turns store what is in every ring, close the sockets, and acknowledge to peers.
-    pub fn begin_stop(&mut self, now: Time) {
-        for id in self.host.sockets_where(Socket::is_attached) {
-            self.hang_up(now, id);
+    /// Has the next turns look at every ring, and send the acknowledgements that peers are owed.
+    pub fn begin_stop(&mut self) {
+        for id in self.host.sockets_where(|_| true) {
+            self.host.wake(id);
         }
         self.sessions.acknowledge_all();
-    }
-
-    /// Whether a socket still has its rings.
-    pub fn is_draining(&self) -> bool {
-        self.host.sockets.values().any(Socket::is_attached)
     }
 
     /// Tells the peers that this node is stopping, and returns whether its store holds nothing that
@@ -190,6 +230,10 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
         self.host.now = now;
         self.sessions.hang_up_all(&mut self.host, hca);
         hca.flush(now);
+        self.host.commit();
+        while self.host.store.has_unsealed() {
+            self.host.store.seal_round(usize::MAX);
+        }
         self.host.sockets.is_empty() && self.sessions.is_empty()
     }
 }

@@ -2,9 +2,9 @@
 
 use rds_ib::{Hca, ServiceId, Time};
 use rds_proto::session::SERVICE_ID;
-use rds_sock::shared::SharedMemory;
+use rds_sock::shared::{SharedMemory, layout};
 
-use super::{Node, NodeConfig};
+use super::{Node, NodeConfig, audit};
 use crate::host::Host;
 use crate::session::Sessions;
 use crate::store::saved::Saved;
@@ -61,9 +61,14 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
                 Saved::Socket { socket } => {
                     host.store.adopt(&socket.inbox.backlog)?;
                     host.store.adopt(&socket.reports.backlog)?;
+                    audit::outlet(&host.store, &socket.inbox, layout::RECEIVE)?;
+                    audit::outlet(&host.store, &socket.reports, layout::REPORTS)?;
                     host.add_socket(record, socket);
                 }
-                Saved::Flow { flow } => host.recover_flow(record, flow)?,
+                Saved::Flow { flow } => {
+                    host.recover_flow(record, flow)?;
+                    audit::flow(&host.store, &flow)?;
+                }
                 Saved::Session { session } => sessions.recover(&mut host, record, session)?,
                 Saved::Partial { partial } => {
                     sessions.recover_partial(&mut host, record, partial)?

@@ -1,8 +1,8 @@
 //! One connection to the Unix socket: frames in and out, never blocking.
 
-use std::io::IoSlice;
+use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use mio::net::UnixStream;
 use rds_proto::datagram::SocketId;
@@ -11,7 +11,10 @@ use rds_proto::local::{
     encode_frame,
 };
 use rustix::io::Errno;
-use rustix::net::{RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
+};
 
 use crate::host::Owner;
 
@@ -39,6 +42,8 @@ pub(super) struct Client {
     /// The poll has told of a hang-up, so a short read does not mean that nothing is left.
     pub closing: bool,
     incoming: Vec<u8>,
+    /// The last one that came, for the request that it came with.
+    descriptor: Option<OwnedFd>,
     outgoing: Vec<u8>,
     sent: usize,
 }
@@ -52,6 +57,7 @@ impl Client {
             ready: false,
             closing: false,
             incoming: Vec::new(),
+            descriptor: None,
             outgoing: Vec::new(),
             sent: 0,
         }
@@ -59,14 +65,15 @@ impl Client {
 
     pub fn read(&mut self) -> Reading {
         let mut buffer = [0; READ_BYTES];
-        match rustix::net::recv(&self.stream, &mut buffer, RecvFlags::DONTWAIT) {
-            Ok((0, _)) => Reading::Ended,
-            Ok((len, _)) => {
+        match self.receive(&mut buffer) {
+            Ok(0) => Reading::Ended,
+            Ok(len) => {
                 // After a bind only wake frames come, and their bytes say nothing more.
                 if self.socket.is_none() {
                     self.incoming.extend_from_slice(&buffer[..len]);
                 }
-                if len == READ_BYTES || self.closing {
+                // A read also ends short at a descriptor.
+                if len == READ_BYTES || self.closing || self.descriptor.is_some() {
                     Reading::More
                 } else {
                     Reading::Drained
@@ -76,6 +83,31 @@ impl Client {
             Err(Errno::INTR) => Reading::More,
             Err(_) => Reading::Ended,
         }
+    }
+
+    fn receive(&mut self, buffer: &mut [u8]) -> Result<usize, Errno> {
+        if self.socket.is_some() {
+            return Ok(rustix::net::recv(&self.stream, buffer, RecvFlags::DONTWAIT)?.0);
+        }
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+        let received = rustix::net::recvmsg(
+            &self.stream,
+            &mut [IoSliceMut::new(buffer)],
+            &mut control,
+            flags,
+        )?;
+        for message in control.drain() {
+            if let RecvAncillaryMessage::ScmRights(descriptors) = message {
+                self.descriptor = descriptors.last();
+            }
+        }
+        Ok(received.bytes)
+    }
+
+    pub fn take_descriptor(&mut self) -> Option<OwnedFd> {
+        self.descriptor.take()
     }
 
     /// Whether `next_request` has something to act on.
@@ -129,20 +161,20 @@ impl Client {
         (self.outgoing, self.sent) = (Vec::new(), 0);
     }
 
-    /// Sends a short reply with a descriptor, and returns whether it went whole.
-    pub fn send_with(&mut self, reply: &Reply, descriptor: BorrowedFd<'_>) -> bool {
+    /// Sends a short reply with up to three descriptors. A Unix socket takes so little whole or not at all.
+    pub fn send_with(&mut self, reply: &Reply, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
         let mut frame = Vec::new();
         encode_frame(reply, &mut frame);
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
         let mut control = SendAncillaryBuffer::new(&mut space);
-        let descriptors = [descriptor];
-        control.push(SendAncillaryMessage::ScmRights(&descriptors));
+        control.push(SendAncillaryMessage::ScmRights(descriptors));
         rustix::net::sendmsg(
             self.stream.as_fd(),
             &[IoSlice::new(&frame)],
             &mut control,
             SEND_FLAGS,
-        ) == Ok(frame.len())
+        )?;
+        Ok(())
     }
 
     /// If the socket is full, it holds a wake-up already.

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 
 use hashbrown::HashMap;
 use mio::net::{UnixListener, UnixStream};
@@ -11,11 +11,11 @@ use mio::{Interest, Registry, Token};
 use rds_ib::Time;
 use rds_proto::datagram::SocketId;
 use rds_proto::local::{Denial, FrameError, Info, Reply, Request};
-use rds_sock::os::Mapping;
-use rds_sock::shared::layout;
 use slab::Slab;
 
 use super::RealNode;
+use super::binding::Binding;
+use super::claims::Claims;
 use super::client::{Client, Reading};
 use super::peer_credentials::peer_credentials;
 use crate::counters::LogLimit;
@@ -25,12 +25,14 @@ use crate::limits::{MAX_CLIENTS, MAX_UNSENT_REPLY_BYTES};
 /// How many connections one turn accepts.
 const ACCEPTS_PER_TURN: usize = 32;
 
-/// A bind that is answered once the turn has committed it.
-#[derive(Debug)]
-struct NewSocket {
-    id: SocketId,
-    reply: Reply,
-    memory: OwnedFd,
+/// What answering a request takes.
+pub(super) struct Service<'a> {
+    pub now: Time,
+    pub node: &'a mut RealNode,
+    pub registry: &'a Registry,
+    pub claims: &'a Claims,
+    pub lifeline: BorrowedFd<'a>,
+    pub info: &'a dyn Fn(&RealNode) -> Info,
 }
 
 #[derive(Debug)]
@@ -42,7 +44,6 @@ pub(super) struct Clients {
     table: Slab<Client>,
     by_socket: HashMap<SocketId, usize>,
     ready: VecDeque<usize>,
-    new_sockets: Vec<NewSocket>,
     unsent_bytes: usize,
     /// Given up for a moment when there are no more, so that a newcomer can be told so.
     spare_descriptor: Option<File>,
@@ -58,7 +59,6 @@ impl Clients {
             table: Slab::new(),
             by_socket: HashMap::new(),
             ready: VecDeque::new(),
-            new_sockets: Vec::new(),
             unsent_bytes: 0,
             spare_descriptor: File::open("/").ok(),
             log_limit: LogLimit::default(),
@@ -126,13 +126,7 @@ impl Clients {
     }
 
     /// Gives each ready client one read and one request.
-    pub fn serve(
-        &mut self,
-        now: Time,
-        node: &mut RealNode,
-        registry: &Registry,
-        info: impl Fn(&RealNode) -> Info,
-    ) {
+    pub fn serve(&mut self, service: &mut Service<'_>) {
         for _ in 0..self.ready.len() {
             let Some(key) = self.ready.pop_front() else {
                 break;
@@ -144,14 +138,14 @@ impl Clients {
             let reading = match client.socket {
                 Some(id) => {
                     let reading = client.read();
-                    node.wake(id);
+                    service.node.wake(id);
                     if reading == Reading::Ended {
                         // We hang up in turn once its ring is stored, which is what `close` awaits.
-                        node.hang_up(now, id);
+                        service.node.hang_up(service.now, id);
                     }
                     reading
                 }
-                None => self.converse(now, key, node, registry, &info),
+                None => self.converse(key, service),
             };
             if reading == Reading::More {
                 self.mark_ready(key, false);
@@ -160,56 +154,71 @@ impl Clients {
     }
 
     /// Serves a client that has no socket. It is not read while a reply to it is unsent.
-    fn converse(
-        &mut self,
-        now: Time,
-        key: usize,
-        node: &mut RealNode,
-        registry: &Registry,
-        info: impl Fn(&RealNode) -> Info,
-    ) -> Reading {
+    fn converse(&mut self, key: usize, service: &mut Service<'_>) -> Reading {
         if !self.flush(key, None) {
             return Reading::Drained;
         }
         let client = &mut self.table[key];
-        let reply = match client.next_request() {
-            Ok(Some(Request::Info)) if self.unsent_bytes > MAX_UNSENT_REPLY_BYTES => Reply::Denied(
-                Denial::Exhausted("too many of its replies are unread".into()),
-            ),
-            Ok(Some(Request::Info)) => Reply::Info(info(node)),
-            Ok(Some(Request::Bind { port, layout })) => {
-                match bind(node, port, layout, client.owner) {
-                    Ok(new) => {
-                        client.socket = Some(new.id);
-                        // From here on it is only rung, so room to write is no news.
-                        let _ =
-                            registry.reregister(&mut client.stream, Token(key), Interest::READABLE);
-                        self.by_socket.insert(new.id, key);
-                        self.new_sockets.push(new);
-                        return Reading::More;
-                    }
-                    Err(denial) => Reply::Denied(denial),
+        match client.next_request() {
+            Ok(Some(request)) => {
+                if let Some(reply) = self.answer(key, &request, service) {
+                    self.flush(key, Some(&reply));
                 }
+                Reading::More
             }
-            Ok(None) => {
-                return match client.read() {
-                    Reading::Ended => self.remove(key),
-                    Reading::Drained if !client.has_whole_frame() => Reading::Drained,
-                    _ => Reading::More,
-                };
-            }
+            Ok(None) => match client.read() {
+                Reading::Ended => self.remove(key),
+                Reading::Drained if !client.has_whole_frame() => Reading::Drained,
+                _ => Reading::More,
+            },
             Err(error) => {
                 if matches!(error, FrameError::Version { .. }) {
                     client.ring();
                 }
-                if self.log_limit.admits(now) {
+                if self.log_limit.admits(service.now) {
                     tracing::warn!(pid = client.owner.pid, "dropping a client: {error}");
                 }
-                return self.remove(key);
+                self.remove(key)
             }
+        }
+    }
+
+    /// None means that the client is now a socket, and has been told so.
+    fn answer(
+        &mut self,
+        key: usize,
+        request: &Request,
+        service: &mut Service<'_>,
+    ) -> Option<Reply> {
+        let client = &mut self.table[key];
+        let binding = Binding {
+            now: service.now,
+            node: service.node,
+            claims: service.claims,
+            lifeline: service.lifeline,
+            client,
         };
-        self.flush(key, Some(&reply));
-        Reading::More
+        let bound = match *request {
+            Request::Info if self.unsent_bytes > MAX_UNSENT_REPLY_BYTES => Err(Denial::Exhausted(
+                "too many of its replies are unread".into(),
+            )),
+            Request::Info => return Some(Reply::Info((service.info)(service.node))),
+            Request::Bind { port, layout } => binding.bind(port, layout),
+            Request::Reattach { id, token, layout } => binding.reattach(id, token, layout),
+            Request::Adopt { addr, layout } => binding.adopt(addr, layout),
+        };
+        client.take_descriptor();
+        let id = match bound {
+            Ok(id) => id,
+            Err(denial) => return Some(Reply::Denied(denial)),
+        };
+        client.socket = Some(id);
+        // From here on it is only rung, so room to write is no news.
+        let _ = service
+            .registry
+            .reregister(&mut client.stream, Token(key), Interest::READABLE);
+        self.by_socket.insert(id, key);
+        None
     }
 
     /// Sends `reply` and whatever is before it, and returns whether all has gone.
@@ -228,16 +237,7 @@ impl Clients {
     }
 
     /// Tells clients what the turn has committed.
-    pub fn pass_on(&mut self, now: Time, node: &mut RealNode) {
-        for NewSocket { id, reply, memory } in std::mem::take(&mut self.new_sockets) {
-            let client = self
-                .by_socket
-                .get(&id)
-                .and_then(|&key| self.table.get_mut(key));
-            if !client.is_some_and(|client| client.send_with(&reply, memory.as_fd())) {
-                node.hang_up(now, id);
-            }
-        }
+    pub fn pass_on(&mut self, node: &mut RealNode, claims: &Claims) {
         while let Some(notice) = node.next_notice() {
             match notice {
                 Notice::Wake(id) => {
@@ -246,47 +246,13 @@ impl Clients {
                     }
                 }
                 Notice::Closed(id) => {
+                    claims.revoke(id);
                     if let Some(key) = self.by_socket.remove(&id) {
                         self.remove(key);
                     }
                 }
             }
         }
-    }
-}
-
-fn bind(
-    node: &mut RealNode,
-    port: u16,
-    newest_layout: u16,
-    owner: Owner,
-) -> Result<NewSocket, Denial> {
-    if newest_layout < layout::VERSION {
-        return Err(Denial::Layout {
-            oldest: layout::VERSION,
-        });
-    }
-    let (mapping, memory) = Mapping::create()
-        .map_err(|cause| Denial::Exhausted(format!("it cannot make a socket's rings: {cause}")))?;
-    match node.bind(port, owner, mapping) {
-        Ok((id, addr)) => Ok(NewSocket {
-            id,
-            reply: Reply::Bound {
-                addr,
-                id,
-                layout: layout::VERSION,
-            },
-            memory,
-        }),
-        Err(Denial::PortInUse { addr, pid, .. }) => {
-            let program = std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
-            Err(Denial::PortInUse {
-                addr,
-                pid,
-                program: program.trim_end().into(),
-            })
-        }
-        Err(denial) => Err(denial),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,17 +10,17 @@ use std::time::Duration;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token, Waker};
 use rds_ib::{SoftHca, Time, UdpLink};
-use rds_sock::os::{SPIN_TIME, Spinner, monotonic_nanos};
-use rustix::rand::{GetRandomFlags, getrandom};
+use rds_sock::os::{HeldLifeline, SPIN_TIME, Spinner, monotonic_nanos};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook_mio::v1_0::Signals;
 
 use super::alarm_clock::AlarmClock;
-use super::clients::Clients;
+use super::claims::Claims;
+use super::clients::{Clients, Service};
 use super::listener::SocketPath;
 use super::state_dir::StateDir;
-use super::{Config, Error, RealNode};
-use crate::limits::STOP_TIME;
+use super::{Config, Error, RealNode, random_bytes};
+use crate::limits::STOP_TURNS;
 use crate::node::NodeConfig;
 
 // Clients have the tokens from zero up.
@@ -50,6 +50,7 @@ pub struct Daemon {
     node: RealNode,
     hca: SoftHca<UdpLink>,
     port: u16,
+    claims: Claims,
     alarm_clock: AlarmClock,
     spinner: Spinner,
     stopper: Stopper,
@@ -73,9 +74,7 @@ fn now() -> Time {
 }
 
 fn random_seed() -> io::Result<u64> {
-    let mut seed = [0; 8];
-    rustix::io::retry_on_intr(|| getrandom(&mut seed, GetRandomFlags::empty()))?;
-    Ok(u64::from_ne_bytes(seed))
+    random_bytes().map(u64::from_ne_bytes)
 }
 
 fn bind_network(addr: SocketAddr) -> Result<UdpLink, Error> {
@@ -113,10 +112,15 @@ impl Daemon {
             ..NodeConfig::new(addr.ip(), random_seed().map_err(failed)?)
         };
         let mut node = state_dir.open_node(node_config, now(), &mut hca)?;
-        // Their connections ended with the last daemon. What they sent is still delivered.
-        for id in node.detached_sockets() {
-            node.hang_up(now(), id);
-        }
+        let claims = Claims::recover(state_dir.path(), now(), &mut node).map_err(|cause| {
+            Error::cannot(
+                format_args!(
+                    "check the owners of sockets in {}",
+                    state_dir.path().display()
+                ),
+                cause,
+            )
+        })?;
 
         let alarm_clock = AlarmClock::new(registry, ALARM).map_err(failed)?;
         let stopper = Stopper(Arc::new(Waker::new(registry, STOP).map_err(failed)?));
@@ -128,6 +132,7 @@ impl Daemon {
             node,
             hca,
             port: config.port,
+            claims,
             alarm_clock,
             spinner: Spinner::default(),
             stopper,
@@ -160,23 +165,26 @@ impl Daemon {
         Ok(())
     }
 
-    /// Serves until stopped. Datagrams not yet delivered stay in the state directory, and the next
-    /// daemon to use it sends them.
+    /// Serves until stopped. Sockets, and datagrams not yet delivered, stay in the state directory
+    /// for the next daemon to use it.
     pub fn run(mut self) -> Result<(), Error> {
+        let lifeline =
+            HeldLifeline::hold().map_err(|cause| Error::cannot("make the lifeline", cause))?;
         let mut timeout = Some(Duration::ZERO);
         while !self.wait(timeout)? {
-            let started = now();
-            let worked = self.turn(started);
+            let worked = self.turn(now(), lifeline.as_fd());
             timeout = self.rest(worked);
         }
 
-        // What clients have in their rings is stored, and peers get the acknowledgements they are owed.
-        let deadline = now() + STOP_TIME;
-        self.node.begin_stop(now());
-        self.turn(now());
-        while self.node.is_draining() && now() < deadline {
-            self.turn(now());
+        // Clients send no more from here on. What they have sent is stored, in case they exit first.
+        lifeline.let_go();
+        self.node.begin_stop();
+        for _ in 0..STOP_TURNS {
+            if !self.node.turn(now(), &mut self.hca) {
+                break;
+            }
         }
+        self.clients.pass_on(&mut self.node, &self.claims);
         if self.node.finish_stop(now(), &mut self.hca) {
             self.state_dir.remove_if_default();
         }
@@ -207,17 +215,23 @@ impl Daemon {
         Ok(stop)
     }
 
-    fn turn(&mut self, now: Time) -> bool {
+    fn turn(&mut self, now: Time, lifeline: BorrowedFd<'_>) -> bool {
         let registry = self.poll.registry();
         self.clients.accept(registry);
-        self.clients.serve(now, &mut self.node, registry, |node| {
-            node.info(&self.hca, self.port)
+        self.clients.serve(&mut Service {
+            now,
+            node: &mut self.node,
+            registry,
+            claims: &self.claims,
+            lifeline,
+            info: &|node| node.info(&self.hca, self.port),
         });
+        self.claims.check_absentees(now, &mut self.node);
         let may_spin = self.spinner.may_spin(now.as_nanos());
         self.node
             .set_patience(if may_spin { SPIN_TIME } else { Duration::ZERO });
         let worked = self.node.turn(now, &mut self.hca);
-        self.clients.pass_on(now, &mut self.node);
+        self.clients.pass_on(&mut self.node, &self.claims);
         worked
     }
 
@@ -227,7 +241,11 @@ impl Daemon {
             return Some(Duration::ZERO);
         }
         let now = now();
-        let deadline = self.node.next_deadline(&self.hca)?;
+        let deadlines = [
+            self.node.next_deadline(&self.hca),
+            self.claims.next_deadline(),
+        ];
+        let deadline = deadlines.into_iter().flatten().min()?;
         if deadline <= now && self.spinner.may_spin(now.as_nanos()) {
             self.spinner.yield_at(now.as_nanos());
         }

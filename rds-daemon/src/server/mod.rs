@@ -1,6 +1,8 @@
 //! The daemon: the node, driven by one mio loop over real sockets, files and time.
 
 mod alarm_clock;
+mod binding;
+mod claims;
 mod client;
 mod clients;
 mod error;
@@ -19,6 +21,14 @@ pub use self::event_loop::{Daemon, Stopper};
 use crate::limits::DOWN_AFTER;
 
 type RealNode = crate::node::Node<mapped_file::MappedFile, rds_sock::os::Mapping>;
+
+fn random_bytes<const N: usize>() -> std::io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    rustix::io::retry_on_intr(|| {
+        rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())
+    })?;
+    Ok(bytes)
+}
 
 /// How to run a daemon. Start from the default, which serves 127.0.0.1.
 #[derive(Clone, Debug)]

@@ -32,5 +32,6 @@ pub(super) fn peer_credentials(socket: BorrowedFd<'_>) -> io::Result<Owner> {
     Ok(Owner {
         pid: found.pid as u32,
         uid: found.uid,
+        token: 0,
     })
 }

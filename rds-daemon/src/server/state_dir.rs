@@ -15,6 +15,7 @@ use crate::node::NodeConfig;
 use crate::store::{Damage, store_file_bytes};
 
 const STORE_FILE: &str = "store";
+pub(super) const OWNERS_DIR: &str = "owners";
 
 /// Where a store that cannot be used goes. Only the last is kept, so that they cannot pile up.
 const SET_ASIDE_FILE: &str = "store.set-aside";
@@ -129,8 +130,9 @@ impl StateDir {
     /// Removes a directory that nobody asked for, unless it holds something set aside.
     pub fn remove_if_default(&self) {
         if self.is_default {
-            let _ = fs::remove_file(self.path.join(STORE_FILE))
-                .and_then(|()| fs::remove_dir(&self.path));
+            let _ = fs::remove_file(self.path.join(STORE_FILE));
+            let _ = fs::remove_dir(self.path.join(OWNERS_DIR));
+            let _ = fs::remove_dir(&self.path);
         }
     }
 }

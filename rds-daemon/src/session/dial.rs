@@ -12,7 +12,9 @@ use rds_sock::shared::{SharedMemory, check_host};
 
 use super::{Connection, Failure, SessionKey, Sessions};
 use crate::host::Host;
-use crate::limits::{FIRST_BACKOFF, MAX_BACKOFF, MAX_PEER_WATCHES, STEADY_CONNECTION_TIME};
+use crate::limits::{
+    FIRST_BACKOFF, MAX_BACKOFF, MAX_PEER_WATCHES, STALE_CALL_TIME, STEADY_CONNECTION_TIME,
+};
 use crate::store::StoreMemory;
 
 #[derive(Clone, Copy, Debug)]
@@ -114,6 +116,12 @@ impl Sessions {
         {
             host.counters.connections_crossed += 1;
             if host.addr > peer {
+                // The peer is there now, so our call need not wait for its next, slow, retry.
+                let connection = self.table[key.0].connection.as_ref();
+                if connection.is_some_and(|call| host.now - call.opened_at > STALE_CALL_TIME) {
+                    self.fail(host, key, Failure::Rejected(Rejection::Crossed));
+                    (self.table[key.0].redial_at, self.table[key.0].announcing) = (host.now, true);
+                }
                 return Err(Rejection::Crossed);
             }
             self.fail(host, key, Failure::Rejected(Rejection::Crossed));

@@ -40,6 +40,8 @@ struct Session {
     backoff: Duration,
     /// `redial_at` was put off for the peer's own call, which happens once between our calls.
     deferred: bool,
+    /// It was recovered, and calls once unasked, so that a peer that waits for us need not find out.
+    announcing: bool,
     connections: u64,
     last_failure: Option<Failure>,
     alarm: Alarm,

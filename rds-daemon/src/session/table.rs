@@ -128,6 +128,7 @@ impl Sessions {
             redial_at: Time::ZERO,
             backoff: FIRST_BACKOFF,
             deferred: false,
+            announcing: false,
             connections: 0,
             last_failure: None,
             alarm: None,
@@ -182,6 +183,7 @@ impl Sessions {
             );
         }
         let key = self.add(record, saved);
+        self.table[key.0].announcing = saved.peer_id != 0;
         match self.table[key.0].stream.find(&host.store, saved.sent) {
             Some(end) if end.position() == saved.log.end() => Ok(()),
             _ => Err(Damage::Broken("a session's log does not match its offsets")),

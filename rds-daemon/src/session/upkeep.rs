@@ -63,7 +63,8 @@ impl Sessions {
 
         let session = &mut self.table[key.0];
         let needed_since = session.needed_since(host);
-        if session.connection.is_none() && needed_since.is_some() {
+        let announcing = std::mem::take(&mut session.announcing);
+        if session.connection.is_none() && (needed_since.is_some() || announcing) {
             if now >= session.redial_at {
                 session.deferred = false;
                 self.dial(host, hca, key)?;

@@ -10,6 +10,7 @@ mod memory;
 mod queue;
 mod records;
 pub mod saved;
+mod seals;
 #[cfg(test)]
 mod tests;
 
@@ -51,10 +52,11 @@ pub enum Damage {
     NoRoom,
 }
 
-/// Where the parts of a store lie: the header, each chunk's link to the next, records, chunks.
+/// Where the parts of a store lie: the header, each chunk's link to the next, its seal, records, chunks.
 #[derive(Clone, Copy, Debug)]
 struct Geometry {
     chunk_count: u32,
+    seals: usize,
     records: usize,
     chunks: usize,
 }
@@ -63,9 +65,11 @@ impl Geometry {
     const LINKS: usize = BLOCK_BYTES;
 
     fn new(chunk_count: u32) -> Self {
-        let records = Self::LINKS + (chunk_count as usize * 4).next_multiple_of(BLOCK_BYTES);
+        let seals = Self::LINKS + (chunk_count as usize * 4).next_multiple_of(BLOCK_BYTES);
+        let records = seals + (chunk_count as usize * 8).next_multiple_of(BLOCK_BYTES);
         Self {
             chunk_count,
+            seals,
             records,
             chunks: records + MAX_RECORDS as usize * RECORD_BYTES,
         }
@@ -73,6 +77,10 @@ impl Geometry {
 
     fn with_capacity(bytes: u64) -> Self {
         Self::new(u32::try_from(bytes / BLOCK_BYTES as u64).unwrap_or(u32::MAX))
+    }
+
+    fn seal(self, chunk: u32) -> usize {
+        self.seals + chunk as usize * 8
     }
 
     fn file_bytes(self) -> usize {
@@ -97,6 +105,7 @@ pub struct Store<M> {
     geometry: Geometry,
     chunks: Chunks,
     records: Records,
+    seals: seals::Seals,
     /// The number that the next commit will have.
     epoch: u64,
     changed: bool,
@@ -150,6 +159,7 @@ impl<M: StoreMemory> Store<M> {
             geometry,
             chunks,
             records: Records::default(),
+            seals: seals::Seals::default(),
             epoch,
             changed: false,
         };

@@ -62,6 +62,11 @@ impl Queue {
         }
     }
 
+    /// The last chunk, and how much of it is filled.
+    pub(super) fn last_chunk(&self) -> Option<(u32, usize)> {
+        (!self.is_empty()).then(|| (self.last_chunk, BLOCK_BYTES - self.slack() as usize))
+    }
+
     /// How much can be appended without another chunk.
     #[inline]
     pub fn slack(&self) -> u64 {
@@ -91,9 +96,11 @@ impl<M: StoreMemory> Store<M> {
 
     fn add_chunk(&mut self, queue: &mut Queue) {
         let chunk = self.chunks.take();
+        self.unseal(chunk, (queue.end % CHUNK) as usize);
         if queue.is_empty() {
             queue.first_chunk = chunk;
         } else {
+            self.seals.extend(queue.last_chunk, BLOCK_BYTES);
             self.memory
                 .bytes_mut(link_bytes(queue.last_chunk))
                 .copy_from_slice(&chunk.to_le_bytes());
@@ -242,6 +249,7 @@ impl<M: StoreMemory> Store<M> {
         };
         for _ in queue.start / CHUNK..last_dropped {
             self.chunks.retire(queue.first_chunk);
+            self.seals.free(queue.first_chunk);
             queue.first_chunk = self.link(queue.first_chunk);
         }
         queue.start = position;
@@ -256,18 +264,19 @@ impl<M: StoreMemory> Store<M> {
         if queue.start > queue.end || queue.end >= 1 << 63 {
             return Err(Damage::Broken("a queue ends before it starts"));
         }
-        if queue.is_empty() {
-            return Ok(());
-        }
-        let mut chunk = queue.first_chunk;
-        for _ in queue.start / CHUNK + 1..queue.end.div_ceil(CHUNK) {
+        let (mut chunk, mut position) = (queue.first_chunk, queue.start);
+        while position < queue.end {
+            let from = (position % CHUNK) as usize;
+            let len = (queue.end - position).min((BLOCK_BYTES - from) as u64);
+            position += len;
+            if position == queue.end && chunk != queue.last_chunk {
+                return Err(Damage::Broken("a queue's chain misses its last chunk"));
+            }
             self.chunks.adopt(chunk)?;
+            self.check_seal(chunk, from..from + len as usize)?;
             chunk = self.link(chunk);
         }
-        if chunk != queue.last_chunk {
-            return Err(Damage::Broken("a queue's chain misses its last chunk"));
-        }
-        self.chunks.adopt(chunk)
+        Ok(())
     }
 }
 

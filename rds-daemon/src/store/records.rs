@@ -83,6 +83,7 @@ impl<M: StoreMemory> Store<M> {
             .bytes_mut(copy + CRC_OFFSET..copy + BODY_OFFSET + BODY_BYTES);
         rest[..4].copy_from_slice(&checksum(self.epoch, &body));
         rest[BODY_OFFSET - CRC_OFFSET..].copy_from_slice(&body);
+        value.queues().iter().for_each(|queue| self.note_end(queue));
         self.changed = true;
     }
 

@@ -23,6 +23,19 @@ field_enum! {
     }
 }
 
+impl Saved {
+    /// The queues that the record owns. The rest of the two are empty.
+    pub fn queues(&self) -> [Queue; 2] {
+        match self {
+            Self::Socket { socket } => [socket.inbox.backlog, socket.reports.backlog],
+            Self::Flow { flow } => [flow.queue, flow.segments],
+            Self::Session { session } => [session.log, session.refusals],
+            Self::Partial { partial } => [partial.bytes, Queue::default()],
+            Self::Vacant | Self::Node { .. } | Self::Watch { .. } => [Queue::default(); 2],
+        }
+    }
+}
+
 field_struct! {
     /// The way to one of a client's rings.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,6 +62,11 @@ field_struct! {
         pub port: u16,
         pub uid: u32,
         pub pid: u32,
+        /// The secret by which its owner attaches again.
+        pub token: u128,
+        /// The client's settings as last seen.
+        pub receive_buffer_bytes: u32,
+        pub linger_ms: u32,
         /// It has given up its port, and stays only for its flows.
         pub closed: bool,
         pub events_missed: bool,

@@ -1,7 +1,7 @@
 //! Requests and replies. Bincode names a variant by its position and a field by its order, so within
 //! a protocol version variants are only ever added at the end, and fields never.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
@@ -18,32 +18,62 @@ pub enum Request {
         layout: u16,
     },
     Info,
+    /// Makes this connection the socket that an earlier daemon bound. The descriptor of its shared
+    /// memory, of version `layout`, comes with the frame.
+    Reattach {
+        id: SocketId,
+        token: u128,
+        layout: u16,
+    },
+    /// Binds a new socket on shared memory that is already in use, after `UnknownSocket`. Its
+    /// descriptor comes with the frame.
+    Adopt {
+        addr: SocketAddr,
+        layout: u16,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reply {
-    /// The shared memory's descriptor comes with this frame. Only wake frames follow.
+    /// Descriptors come with this frame: the daemon's lifeline; for a new socket, the locked file
+    /// that keeps its port; and after `Bind`, the shared memory. Only wake frames follow.
     Bound {
         addr: SocketAddr,
         id: SocketId,
         layout: u16,
+        token: u128,
     },
     Denied(Denial),
     Info(Info),
 }
 
 /// Why the daemon did not do as asked.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Denial {
+    #[error("{addr} is in use")]
     PortInUse {
         addr: SocketAddr,
         pid: u32,
         program: String,
     },
     /// Linux's RDS keeps the port for itself.
+    #[error("the port is reserved")]
     PortReserved,
-    /// The daemon has no layout as old as the client's.
-    Layout { oldest: u16 },
+    #[error(
+        "it knows ring layout versions {oldest} to {newest}, and this client has version {asked}"
+    )]
+    Layout {
+        oldest: u16,
+        newest: u16,
+        asked: u16,
+    },
     /// A limit was reached, which the text names.
+    #[error("{0}")]
     Exhausted(String),
+    #[error("it has no record of the socket")]
+    UnknownSocket,
+    #[error("it serves another address now, {0}")]
+    OtherAddress(IpAddr),
+    #[error("it cannot use the socket's shared memory: {0}")]
+    Memory(String),
 }

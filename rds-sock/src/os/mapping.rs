@@ -13,6 +13,19 @@ use rustix::fs::{MemfdFlags, SealFlags};
 use crate::shared::layout::TOTAL_BYTES;
 use crate::shared::{SharedMemory, Word};
 
+/// Refuses a file whose other holder could cause us a SIGBUS: by truncating it, or by having made it
+/// of huge pages, which can run out.
+pub(super) fn check_sealed(file: &OwnedFd, bytes: usize) -> io::Result<()> {
+    let sealed = rustix::fs::fcntl_get_seals(file)?.contains(SealFlags::SHRINK);
+    let plain = rustix::fs::fstatfs(file)?.f_type == libc::TMPFS_MAGIC;
+    if !sealed || !plain || rustix::fs::fstat(file)?.st_size != bytes as i64 {
+        return Err(io::Error::other(
+            "it is not a sealed memfd of the right size",
+        ));
+    }
+    Ok(())
+}
+
 #[derive(Debug)]
 pub struct Mapping(MmapRaw);
 
@@ -26,14 +39,8 @@ impl Mapping {
         Ok((Self::open(&file)?, file))
     }
 
-    /// Maps a file, unless its other holder could cause a SIGBUS by truncating it.
     pub fn open(file: &OwnedFd) -> io::Result<Self> {
-        let sealed = rustix::fs::fcntl_get_seals(file)?.contains(SealFlags::SHRINK);
-        if !sealed || rustix::fs::fstat(file)?.st_size < TOTAL_BYTES as i64 {
-            return Err(io::Error::other(
-                "the shared memory is unsealed or too small",
-            ));
-        }
+        check_sealed(file, TOTAL_BYTES)?;
         Ok(Self(MmapOptions::new().len(TOTAL_BYTES).map_raw(file)?))
     }
 

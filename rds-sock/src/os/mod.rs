@@ -1,9 +1,11 @@
 //! What a client and the daemon both need from the operating system.
 
 pub(crate) mod fork;
+pub(crate) mod lifeline;
 mod mapping;
 pub mod paths;
 mod spin;
 
+pub use lifeline::HeldLifeline;
 pub use mapping::Mapping;
 pub use spin::{SPIN_TIME, Spinner, monotonic_nanos};

@@ -76,6 +76,9 @@ pub const RECEIVE_BUFFER: Word = Word(SETTINGS + 8);
 /// The client's linger time, in milliseconds. The daemon sets it first.
 pub const LINGER_MS: Word = Word(SETTINGS + 16);
 
+/// The client's own count of the times that it has attached again.
+pub const ATTACHMENTS: Word = Word(SETTINGS + 24);
+
 /// What the client has taken from the receive ring: bytes, headers included, and datagrams.
 pub const READ_BYTES: Word = Word(SETTINGS + 128);
 pub const READ_DATAGRAMS: Word = Word(SETTINGS + 136);
@@ -120,6 +123,25 @@ impl Route {
     /// By the daemon: how many those are.
     pub const fn settled_datagrams(self) -> Word {
         Word(self.0 + 48)
+    }
+}
+
+/// Positions in a note are counted modulo this, which any file system allows as a size.
+const NOTE_MODULUS: u64 = 1 << 40;
+
+/// The size that a recovering daemon gives an owner's claim file, to say how far the send ring has
+/// been taken. A size needs no room on the file system, and outlives the file's name.
+pub const fn head_note(head: u64) -> u64 {
+    head % NOTE_MODULUS + 1
+}
+
+/// The head that `note` names, if that is further on than `released`, and otherwise `released`.
+pub const fn noted_head(note: u64, released: u64) -> u64 {
+    let ahead = note.wrapping_sub(head_note(released)) % NOTE_MODULUS;
+    if note != 0 && ahead <= SEND.capacity as u64 {
+        released + ahead
+    } else {
+        released
     }
 }
 

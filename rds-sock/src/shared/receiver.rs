@@ -67,6 +67,12 @@ impl Receiver {
         Ok(self.next.as_ref().map(|(input, _)| input))
     }
 
+    /// Whether the last look at the ring's tail left nothing to take.
+    #[inline]
+    pub fn is_exhausted(&self) -> bool {
+        self.next.is_none() && self.ring.is_caught_up()
+    }
+
     /// Moves past the input that `peek` gave.
     #[inline]
     pub fn consume(&mut self, memory: &impl SharedMemory) {

@@ -299,6 +299,11 @@ impl Consumer {
         self.head
     }
 
+    /// Whether every record up to the tail last read has been passed.
+    pub fn is_caught_up(&self) -> bool {
+        self.head == self.tail
+    }
+
     /// The next record, which stays the next until `advance`.
     #[inline]
     pub fn peek(&mut self, memory: &impl SharedMemory) -> Result<Option<Record>, RingError> {

@@ -1,5 +1,6 @@
 //! The socket: binding, options and closing. Its other calls are in the modules beside this one.
 
+mod attachment;
 mod doorbell;
 mod readiness;
 mod receive;
@@ -19,13 +20,15 @@ use rds_proto::datagram::SocketId;
 use rds_proto::local::record::Subject;
 use rds_proto::local::{Reply, Request};
 
+use self::attachment::{Attachment, ignore_interruption};
 use self::doorbell::Doorbell;
 use self::readiness::Readiness;
 use self::receive::Inbox;
 pub use self::send::SendOptions;
 use self::wait::Patience;
 use crate::os::fork::ProcessMark;
-use crate::os::{Mapping, Spinner};
+use crate::os::lifeline::Lifeline;
+use crate::os::{Mapping, Spinner, monotonic_nanos};
 use crate::shared::{Sender, SharedMemory, layout};
 use crate::{DaemonClient, Error, Result, ToDestination};
 
@@ -45,18 +48,26 @@ use crate::{DaemonClient, Error, Result, ToDestination};
 /// non-blocking send failed ([`take_room`](Self::take_room)). It may be readable for nothing, until
 /// the next call that finds nothing.
 ///
+/// # When the daemon restarts
+///
+/// The socket attaches to the next daemon by itself, with its port, options, watches and descriptor,
+/// and nothing is lost. Meanwhile calls wait, or would block. If the daemon's state was lost too, what
+/// was on its way is reported as [`Unknown`](crate::Fate::Unknown).
+///
 /// # Closing
 ///
 /// Dropping the socket is [`close`](Self::close): what it sent is still delivered.
 #[derive(Debug)]
 pub struct RdsSocket {
     addr: SocketAddr,
-    id: SocketId,
+    id: AtomicU64,
     memory: Mapping,
     sender: Mutex<Sender>,
     inbox: Mutex<Inbox>,
     watched: Mutex<HashSet<Subject>>,
     default_destination: Mutex<Option<SocketAddr>>,
+    attachment: Mutex<Attachment>,
+    lifeline: Lifeline,
     doorbell: Doorbell,
     readiness: Readiness,
     spinner: Spinner,
@@ -87,6 +98,7 @@ impl RdsSocket {
             addr,
             id,
             layout: layout::VERSION,
+            token,
         } = daemon.ask(&Request::Bind {
             port,
             layout: layout::VERSION,
@@ -96,15 +108,25 @@ impl RdsSocket {
                 "it did not answer the bind as asked".into(),
             ));
         };
-        let (stream, memory_file) = daemon.into_parts()?;
+        let path = daemon.path().to_owned();
+        let (stream, mut descriptors) = daemon.into_parts();
+        let mut next_descriptor = || {
+            descriptors
+                .next()
+                .ok_or(Error::from_os(rustix::io::Errno::MFILE))
+        };
+        let (lifeline, claim, memory_file) =
+            (next_descriptor()?, next_descriptor()?, next_descriptor()?);
         Ok(Self {
             addr,
-            id,
+            id: AtomicU64::new(id.to_bits()),
             memory: Mapping::open(&memory_file).map_err(Error::Io)?,
             sender: Mutex::default(),
             inbox: Mutex::default(),
             watched: Mutex::default(),
             default_destination: Mutex::default(),
+            attachment: Mutex::new(Attachment::new(path, token, memory_file, claim)),
+            lifeline: Lifeline::open(&lifeline).map_err(Error::Io)?,
             readiness: Readiness::new(&stream).map_err(Error::Io)?,
             doorbell: Doorbell::new(stream),
             spinner: Spinner::default(),
@@ -122,9 +144,9 @@ impl RdsSocket {
         self.addr
     }
 
-    /// This bind's id, which receivers see.
+    /// This bind's id, which receivers see. It changes only if the daemon loses its state.
     pub fn id(&self) -> SocketId {
-        self.id
+        SocketId::from_bits(self.id.load(Relaxed))
     }
 
     /// The address that a send to `destination` would go to, and that reports would name.
@@ -205,6 +227,7 @@ impl RdsSocket {
         }
         self.memory
             .store(layout::LINGER_MS, linger.as_millis() as u64, Relaxed);
+        self.with_sender(|sender| sender.call_attention(&self.memory));
         Ok(())
     }
 
@@ -217,7 +240,12 @@ impl RdsSocket {
     /// 4 MiB by default, from 4 KiB to 64 MiB. A datagram of any legal size can always be sent.
     pub fn set_send_buffer_size(&self, bytes: usize) -> Result<()> {
         let bytes = self.check_buffer_size(bytes)?;
-        self.with_sender(|sender| sender.set_budget_bytes(bytes));
+        self.with_sender(|sender| {
+            sender.set_budget_bytes(bytes);
+            // The daemon's answer wakes the threads that wait under the old size.
+            sender.call_attention(&self.memory);
+        });
+        self.reconsider_room();
         Ok(())
     }
 
@@ -271,12 +299,25 @@ impl RdsSocket {
         }
         self.with_sender(|sender| sender.close(&self.memory));
         // Even with no linger time, the port should be free on return.
-        let patience = Patience::within(Some(self.linger().max(Duration::from_secs(1))));
-        self.doorbell.wait_for_hang_up(patience.deadline())?;
-        if layout::SEND.is_unread(&self.memory) {
-            return Err(Error::DaemonGone);
+        let deadline = Patience::For(self.linger().max(Duration::from_secs(1))).deadline();
+        loop {
+            // With no daemon the port is free once we let go of our claim.
+            if !self.is_attached() && !layout::SEND.is_unread(&self.memory) {
+                return Ok(());
+            }
+            if deadline.is_some_and(|deadline| monotonic_nanos() >= deadline) {
+                return Err(Error::TimedOut(None));
+            }
+            let ticket = self.doorbell.ticket();
+            if self.reattach()? {
+                self.doorbell.say_goodbye();
+                self.doorbell
+                    .wait(ticket, deadline)
+                    .or_else(ignore_interruption)?;
+            } else {
+                self.await_daemon(deadline)?;
+            }
         }
-        Ok(())
     }
 
     /// A forked child shares the rings but not our positions in them, and its locks may be held by

@@ -1,9 +1,9 @@
 //! The descriptor that an application polls.
 //!
-//! It is an epoll set of two: the doorbell, which the daemon makes readable, and an eventfd, which
+//! It is an epoll set, so it outlives a daemon. It holds the doorbell, and an eventfd, which
 //! we keep readable for as long as there is something to do. It learns what there is from shared
-//! words and atomics, never under the sender's or the receiver's lock, so a closure that runs under
-//! one of those may use the other half of the socket.
+//! words and atomics, never under the sender's or the receiver's lock, so a closure that is lent a
+//! datagram may send.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -13,8 +13,13 @@ use std::os::unix::net::UnixStream;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
 
 use rustix::event::{EventfdFlags, epoll, eventfd};
+
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
+};
 
 use super::{RdsSocket, lock};
 use crate::Result;
@@ -32,6 +37,8 @@ impl Ready {
     pub(super) const INPUT: Self = Self(1);
     pub(super) const REPORT: Self = Self(2);
     pub(super) const ROOM: Self = Self(4);
+    const EVENT: Self = Self(8);
+    const ENDED: Self = Self(16);
 
     fn with(self, other: Self, wanted: bool) -> Self {
         if wanted { Self(self.0 | other.0) } else { self }
@@ -60,6 +67,8 @@ pub(super) struct Readiness {
     awaits_room: AtomicBool,
     pub(super) holds_reports: AtomicBool,
     pub(super) holds_events: AtomicBool,
+    /// Every call now fails, and the application should make one.
+    pub(super) ended: AtomicBool,
     shown: Mutex<Shown>,
 }
 
@@ -67,23 +76,61 @@ impl Readiness {
     pub(super) fn new(doorbell: &UnixStream) -> io::Result<Self> {
         let set = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let level = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        for member in [doorbell.as_fd(), level.as_fd()] {
-            epoll::add(
-                &set,
-                member,
-                epoll::EventData::new_u64(0),
-                epoll::EventFlags::IN,
-            )?;
-        }
-        Ok(Self {
+        let readiness = Self {
             set,
             level,
             in_use: AtomicBool::new(false),
             awaits_room: AtomicBool::new(false),
             holds_reports: AtomicBool::new(false),
             holds_events: AtomicBool::new(false),
+            ended: AtomicBool::new(false),
             shown: Mutex::default(),
-        })
+        };
+        readiness.add(doorbell.as_fd())?;
+        readiness.add(readiness.level.as_fd())?;
+        Ok(readiness)
+    }
+
+    /// Makes the descriptor readable whenever `member` is.
+    pub(super) fn add(&self, member: BorrowedFd<'_>) -> io::Result<()> {
+        Ok(epoll::add(
+            &self.set,
+            member,
+            epoll::EventData::new_u64(0),
+            epoll::EventFlags::IN,
+        )?)
+    }
+
+    /// Closing would not do: a forked child may have the member open too.
+    pub(super) fn remove(&self, member: BorrowedFd<'_>) {
+        // It fails only for what is not a member.
+        let _ = epoll::delete(&self.set, member);
+    }
+
+    /// Makes the descriptor readable every `interval`, until the timer is cleared.
+    pub(super) fn add_timer(&self, interval: Duration) -> Option<OwnedFd> {
+        let timer = timerfd_create(
+            TimerfdClockId::Monotonic,
+            TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK,
+        )
+        .ok()?;
+        let interval = interval.try_into().ok()?;
+        timerfd_settime(
+            &timer,
+            TimerfdTimerFlags::empty(),
+            &Itimerspec {
+                it_interval: interval,
+                it_value: interval,
+            },
+        )
+        .ok()?;
+        self.add(timer.as_fd()).ok()?;
+        Some(timer)
+    }
+
+    pub(super) fn clear_timer(&self, timer: &OwnedFd) {
+        // It fails only if the timer has not fired.
+        let _ = rustix::io::read(timer, &mut [0; 8]);
     }
 
     #[inline]
@@ -98,6 +145,7 @@ impl RdsSocket {
     /// The descriptor stays readable until each such destination is taken here, or sent to.
     pub fn take_room(&self) -> Result<Option<SocketAddr>> {
         self.check_process()?;
+        self.reattach()?;
         let mut shown = lock(&self.readiness.shown);
         let found = self.find_room(&shown);
         found.map(|destination| shown.awaited.remove(&destination));
@@ -128,12 +176,28 @@ impl RdsSocket {
         self.show_readiness(Ready::ROOM);
     }
 
+    /// Has every destination whose room is awaited tried again.
+    pub(super) fn reconsider_room(&self) {
+        lock(&self.readiness.shown)
+            .awaited
+            .values_mut()
+            .for_each(|room| room.at_least = 0);
+        self.show_readiness(Ready::ROOM);
+    }
+
     /// Notes that a send succeeded.
     #[inline]
     pub(super) fn used_room(&self, destination: SocketAddr) {
         if self.readiness.awaits_room.load(Relaxed) {
             let mut shown = lock(&self.readiness.shown);
-            let was_awaited = shown.awaited.remove(&destination).is_some();
+            // Another thread's send may have failed since ours, and awaits room that is yet to come.
+            let was_awaited = shown
+                .awaited
+                .get(&destination)
+                .is_some_and(|room| room.is_reached(&self.memory));
+            if was_awaited {
+                shown.awaited.remove(&destination);
+            }
             self.readiness
                 .awaits_room
                 .store(!shown.awaited.is_empty(), Relaxed);
@@ -158,11 +222,12 @@ impl RdsSocket {
         if !shown.awaited.is_empty() {
             layout::SEND.producer_sleep().raise(&self.memory);
         }
-        let input = layout::RECEIVE.is_unread(&self.memory) || readiness.holds_events.load(SeqCst);
         let report =
             layout::REPORTS.is_unread(&self.memory) || readiness.holds_reports.load(SeqCst);
         let ready = Ready::NOTHING
-            .with(Ready::INPUT, input)
+            .with(Ready::INPUT, layout::RECEIVE.is_unread(&self.memory))
+            .with(Ready::EVENT, readiness.holds_events.load(SeqCst))
+            .with(Ready::ENDED, readiness.ended.load(Relaxed))
             .with(Ready::REPORT, report)
             .with(Ready::ROOM, self.find_room(&shown).is_some());
 

@@ -10,7 +10,7 @@ use super::readiness::Ready;
 use super::wait::{Attempt, FOR_INPUT, Patience};
 use super::{RdsSocket, lock};
 use crate::os::Mapping;
-use crate::shared::layout::{self, MAX_UNREAD_EVENTS};
+use crate::shared::layout::MAX_UNREAD_EVENTS;
 use crate::shared::{Datagram, Input, Receiver, RingError, SharedMemory};
 use crate::{Error, Event, Received, Result};
 
@@ -25,7 +25,7 @@ impl Inbox {
     #[inline]
     fn peek(&mut self, memory: &Mapping) -> Result<Option<&Input>> {
         self.ring.peek(memory).map_err(|error| match error {
-            RingError::Closed => Error::DaemonGone,
+            RingError::Closed => Error::Closed,
             RingError::Corrupt { what, value } => {
                 Error::Protocol(format!("{value} is not a valid {what}"))
             }
@@ -144,6 +144,10 @@ impl RdsSocket {
     ) -> Result<usize> {
         self.await_input(Self::read_patience, |inbox| {
             for taken in 0..limit {
+                // `read` may wait in a send for the room that the last datagram has made.
+                if inbox.ring.take_doorbell() {
+                    self.doorbell.ring();
+                }
                 let lend = |datagram| {
                     self.lend(datagram, &mut read);
                     Ok(())
@@ -190,8 +194,12 @@ impl RdsSocket {
     /// Takes the next event, unless an unread datagram comes before it. It never waits.
     pub fn take_event(&self) -> Result<Option<Event>> {
         self.check_process()?;
+        let attached = self.reattach();
         let event = self.with_inbox(|inbox| inbox.take_event(&self.memory))?;
-        event.inspect(|&event| self.end_spent_watch(event));
+        match event {
+            Some(event) => self.end_spent_watch(event),
+            None => drop(attached?),
+        }
         Ok(event)
     }
 
@@ -228,9 +236,12 @@ impl RdsSocket {
         mut take: impl FnMut(&mut Inbox) -> Result<Option<T>>,
     ) -> Result<T> {
         self.check_process()?;
-        match self.with_inbox(&mut take)? {
-            Some(taken) => Ok(taken),
-            None => self.wait(FOR_INPUT, patience(self), || {
+        if let Some(taken) = self.with_inbox(&mut take)? {
+            return Ok(taken);
+        }
+        match patience(self) {
+            Patience::None if self.is_attached() => Err(Error::WouldBlock),
+            patience => self.wait(FOR_INPUT, patience, || {
                 Ok(self
                     .with_inbox(&mut take)?
                     .map_or(Attempt::Blocked(None), Attempt::Done))
@@ -252,16 +263,20 @@ impl RdsSocket {
         if events_changed {
             self.readiness.holds_events.store(holds_events, SeqCst);
         }
+        let exhausted = self
+            .readiness
+            .is_in_use()
+            .then(|| inbox.ring.is_exhausted());
         drop(inbox);
         if must_ring {
             self.doorbell.ring();
         }
-        if self.readiness.is_in_use()
-            && (events_changed
-                || matches!(taken, Ok(None))
-                || !layout::RECEIVE.is_unread(&self.memory))
-        {
-            self.show_readiness(Ready::INPUT);
+        if let Some(exhausted) = exhausted.filter(|&exhausted| exhausted || events_changed) {
+            self.show_readiness(if exhausted {
+                Ready::INPUT
+            } else {
+                Ready::NOTHING
+            });
         }
         taken
     }

@@ -84,7 +84,7 @@ impl RdsSocket {
     /// Sends a datagram of `len` bytes that `fill` writes straight into the shared memory.
     ///
     /// `fill` must write every byte, since the room holds what earlier datagrams left there. It must
-    /// not send on this socket: other sends wait while it runs.
+    /// not use this socket: other sends wait while it runs.
     #[inline]
     pub fn send_in_place(
         &self,
@@ -122,6 +122,10 @@ impl RdsSocket {
             sender.publish(&self.memory);
             accepted
         });
+        let sent_to = rest[..more]
+            .iter()
+            .filter_map(|(_, destination)| self.resolve(destination).ok());
+        sent_to.for_each(|destination| self.used_room(destination));
         Ok(1 + more)
     }
 
@@ -153,9 +157,6 @@ impl RdsSocket {
         if len > MAX_DATAGRAM_BYTES {
             return Err(Error::TooLarge(len));
         }
-        if self.doorbell.is_hung_up() {
-            return Err(Error::DaemonGone);
-        }
         let terms = self.terms(options);
         let mut fill = Some(fill);
         let mut try_send = |sender: &mut Sender| {
@@ -167,9 +168,9 @@ impl RdsSocket {
             sender.publish(&self.memory);
             Ok(id)
         };
-        let id = match self.with_sender(&mut try_send) {
-            Ok(id) => id,
-            Err(_) => self.wait_to_send(destination, self.write_patience(), try_send)?,
+        let id = match self.is_attached().then(|| self.with_sender(&mut try_send)) {
+            Some(Ok(id)) => id,
+            _ => self.wait_to_send(destination, self.write_patience(), try_send)?,
         };
         self.used_room(destination);
         Ok(id)
@@ -190,6 +191,10 @@ impl RdsSocket {
             Ok(Attempt::Blocked(by))
         };
         self.wait(FOR_ROOM, patience, || {
+            // What a ring takes while there is no daemon is lost if this process ends first.
+            if let Some(attachment) = self.awaited_attachment() {
+                return blocked(attachment, None);
+            }
             match self.with_sender(&mut try_send) {
                 Ok(value) => Ok(Attempt::Done(value)),
                 Err(SendBlock::Destination(room)) => blocked(room, Some(destination)),
@@ -240,7 +245,9 @@ impl RdsSocket {
     fn flush_within(&self, only: Option<SocketAddr>, timeout: Option<Duration>) -> Result<()> {
         self.check_process()?;
         let mark = self.with_sender(|sender| sender.begin_flush(&self.memory, only));
-        self.wait_for_mark(mark, Patience::within(timeout))?;
+        let waited = self.wait_for_mark(mark, Patience::within(timeout));
+        self.show_readiness(Ready::NOTHING);
+        waited?;
         let reports: Vec<_> = self.with_sender(|sender| {
             std::iter::from_fn(|| sender.take_report(&self.memory, only)).collect()
         });
@@ -278,6 +285,7 @@ impl RdsSocket {
     /// Takes a report on datagrams that were not delivered, if there is one. It never waits.
     pub fn take_report(&self) -> Result<Option<Report>> {
         self.check_process()?;
+        let attached = self.reattach();
         let report = self.with_sender(|sender| sender.take_report(&self.memory, None));
         self.show_readiness(if report.is_none() {
             Ready::REPORT
@@ -285,7 +293,7 @@ impl RdsSocket {
             Ready::NOTHING
         });
         match report {
-            None if self.doorbell.is_hung_up() => Err(Error::DaemonGone),
+            None => attached.map(|_| None),
             report => Ok(report),
         }
     }

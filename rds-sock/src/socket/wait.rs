@@ -82,21 +82,24 @@ impl RdsSocket {
         let spin_until = now + nanos(SPIN_TIME);
         let mut ticket = None;
         loop {
-            // Read first: whatever the daemon did before it hung up, the attempt will see.
-            let hung_up = self.doorbell.is_hung_up();
+            // First, so that the attempt sees all that the daemon did before it left.
+            let attached = self.reattach();
             let blocked_by = match attempt()? {
                 Attempt::Done(value) => return Ok(value),
                 Attempt::Blocked(destination) => destination,
             };
-            if hung_up {
-                return Err(Error::DaemonGone);
-            }
+            let attached = attached?;
             if deadline.is_some_and(|deadline| now >= deadline) {
-                self.doorbell.drain();
-                self.show_readiness(Ready::NOTHING);
-                return Err(self.out_of_patience(patience, blocked_by));
+                return Err(match patience {
+                    Patience::None => blocked_by.map_or(Error::WouldBlock, Error::Congested),
+                    _ => Error::TimedOut(blocked_by),
+                });
             }
-            if now < spin_until && self.spinner.may_spin(now) {
+            if !attached {
+                ticket = None;
+                self.await_daemon(deadline)?;
+                now = monotonic_nanos();
+            } else if now < spin_until && self.spinner.may_spin(now) {
                 now = self.spinner.yield_at(now);
             } else if let Some(ticket) = ticket.take() {
                 let woken = self.doorbell.wait(ticket, deadline);
@@ -108,14 +111,6 @@ impl RdsSocket {
                 ticket = Some(self.doorbell.ticket());
                 flags.iter().for_each(|flag| flag.raise(&self.memory));
             }
-        }
-    }
-
-    fn out_of_patience(&self, patience: Patience, blocked_by: Option<SocketAddr>) -> Error {
-        match patience {
-            _ if self.doorbell.is_hung_up() => Error::DaemonGone,
-            Patience::None => blocked_by.map_or(Error::WouldBlock, Error::Congested),
-            _ => Error::TimedOut(blocked_by),
         }
     }
 }

@@ -68,27 +68,27 @@ impl RdsSocket {
     /// It waits only for the daemon to drain the ring, so it does so even on a non-blocking socket.
     fn set_watch(&self, subject: Subject, wanted: bool) -> Result<()> {
         self.check_process()?;
-        let mut watched = lock(&self.watched);
-        if watched.contains(&subject) == wanted {
-            return Ok(());
-        }
-        if wanted && watched.len() >= MAX_WATCHES {
-            return Err(Error::TooManyWatches);
-        }
-        self.wait_to_send(
+        let written = self.wait_to_send(
             self.addr,
             Patience::within(self.write_timeout()),
             |sender| {
+                let mut watched = lock(&self.watched);
+                if watched.contains(&subject) == wanted {
+                    return Ok(true);
+                }
+                if wanted && watched.len() >= MAX_WATCHES {
+                    return Ok(false);
+                }
                 sender
                     .watch(&self.memory, subject, wanted)
-                    .map_err(SendBlock::Socket)
+                    .map_err(SendBlock::Socket)?;
+                Ok(if wanted {
+                    watched.insert(subject)
+                } else {
+                    watched.remove(&subject)
+                })
             },
         )?;
-        if wanted {
-            watched.insert(subject);
-        } else {
-            watched.remove(&subject);
-        }
-        Ok(())
+        written.then_some(()).ok_or(Error::TooManyWatches)
     }
 }

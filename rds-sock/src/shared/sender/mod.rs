@@ -3,8 +3,11 @@
 //! The daemon must always be able to drain the ring, or one dead host would hold up every other. So
 //! the sender counts what each destination has unsettled, and decides before it writes.
 
+mod take_over;
+
 use std::collections::HashMap;
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use rds_proto::codec::Field;
@@ -70,6 +73,8 @@ struct RouteState {
     /// As last read: the shared word is read only when this would stop a send.
     settled_bytes: u64,
     id_offset: u64,
+    /// The ids of datagrams that are reported, and may not be settled yet.
+    reported: Vec<Range<u64>>,
 }
 
 impl RouteState {
@@ -271,12 +276,14 @@ impl Sender {
                     sent_datagrams: 0,
                     settled_bytes: 0,
                     id_offset: 0,
+                    reported: Vec::new(),
                 });
                 self.routes.len() - 1
             }
         };
         let route = &mut self.routes[index];
         route.destination = destination;
+        route.reported.clear();
         // No id has passed the socket's count, so starting there keeps a destination's ids rising.
         route.id_offset = self.sent_datagrams - route.sent_datagrams;
         let address = destination.to_bytes::<{ SocketAddr::BYTES }>();
@@ -355,6 +362,8 @@ impl Sender {
 
     /// Bypasses the ring, which may be full at the very time that a cancel is wanted.
     pub fn call_attention(&mut self, memory: &impl SharedMemory) {
+        // The call covers only what is published.
+        self.publish(memory);
         let calls = memory.load(layout::ATTENTION, Relaxed);
         memory.store(layout::ATTENTION, calls.wrapping_add(1), Release);
         self.must_ring |= layout::SEND.consumer_sleep().take(memory);
@@ -362,6 +371,7 @@ impl Sender {
 
     /// Tells the daemon that nothing more will be sent.
     pub fn close(&mut self, memory: &impl SharedMemory) {
+        self.publish(memory);
         self.must_ring |= self.ring.close(memory);
     }
 
@@ -379,6 +389,7 @@ impl Sender {
         while let Ok(Some(record)) = self.report_ring.peek(memory) {
             let bytes = memory.read_array::<{ ReportRecord::BYTES }>(record.offset);
             if let Ok(report) = ReportRecord::from_bytes(&bytes) {
+                self.note_reported(memory, report);
                 self.reports.add(report);
             }
             self.report_ring.advance(record);

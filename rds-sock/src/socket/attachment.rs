@@ -1,0 +1,304 @@
+//! Staying attached: finding the next daemon when one stops or dies.
+//!
+//! There is no thread for this. Each call that finds the daemon gone moves it on by a step that does
+//! not wait, and a timer in the polled descriptor brings such calls from an application that sleeps.
+
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
+
+use rds_proto::local::record::Subject;
+use rds_proto::local::{Denial, Reply, Request};
+
+use super::readiness::Ready;
+use super::wait::nanos;
+use super::{RdsSocket, lock};
+use crate::os::monotonic_nanos;
+use crate::shared::{SharedMemory, Threshold, layout};
+use crate::{DaemonClient, Error, Result};
+
+/// How often a missing daemon is looked for.
+pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(20);
+
+/// Why a socket will never be attached again.
+#[derive(Clone, Debug)]
+enum Ending {
+    Closed,
+    PortTaken {
+        addr: SocketAddr,
+        pid: u32,
+        program: String,
+    },
+    Incompatible(String),
+}
+
+impl Ending {
+    fn error(&self) -> Error {
+        match self.clone() {
+            Self::Closed => Error::Closed,
+            Self::PortTaken { addr, pid, program } => Error::PortLost { addr, pid, program },
+            Self::Incompatible(why) => Error::Protocol(why),
+        }
+    }
+}
+
+#[derive(Debug)]
+enum Stage {
+    Attached,
+    Searching {
+        next_try: u64,
+    },
+    Asking(DaemonClient),
+    /// A daemon that knew nothing of the socket must hear of these watches.
+    Rewatching(Vec<Subject>),
+    Ended(Ending),
+}
+
+#[derive(Debug)]
+pub(super) struct Attachment {
+    stage: Stage,
+    daemon_path: PathBuf,
+    /// Proves to the next daemon that the socket is ours. None once its state is known to be lost.
+    token: Option<u128>,
+    memory_file: OwnedFd,
+    /// A locked file. While we hold it, a daemon knows that we are alive, and keeps our port.
+    claim: OwnedFd,
+    retry_timer: Option<OwnedFd>,
+}
+
+impl Attachment {
+    pub(super) fn new(
+        daemon_path: PathBuf,
+        token: u128,
+        memory_file: OwnedFd,
+        claim: OwnedFd,
+    ) -> Self {
+        Self {
+            stage: Stage::Attached,
+            daemon_path,
+            token: Some(token),
+            memory_file,
+            claim,
+            retry_timer: None,
+        }
+    }
+}
+
+impl RdsSocket {
+    /// Whether the socket has a daemon now.
+    ///
+    /// While it has none, because `rdsd` is being restarted, calls wait or would block. The socket
+    /// attaches to the next daemon during any call that waits or finds nothing.
+    #[inline]
+    pub fn is_attached(&self) -> bool {
+        !self.doorbell.is_hung_up() && self.lifeline.is_held()
+    }
+
+    /// None if the socket is attached. Otherwise a threshold that is reached when it next is.
+    pub(super) fn awaited_attachment(&self) -> Option<Threshold> {
+        let at_least = self.memory.load(layout::ATTACHMENTS, Acquire) + 1;
+        (!self.is_attached()).then_some(Threshold {
+            word: layout::ATTACHMENTS,
+            at_least,
+        })
+    }
+
+    /// Returns whether the socket is attached, after doing what can be done about it without waiting.
+    #[inline]
+    pub(super) fn reattach(&self) -> Result<bool> {
+        if self.is_attached() {
+            Ok(true)
+        } else {
+            self.step_towards_daemon()
+        }
+    }
+
+    #[cold]
+    fn step_towards_daemon(&self) -> Result<bool> {
+        let mut attachment = lock(&self.attachment);
+        if let Some(timer) = &attachment.retry_timer {
+            self.readiness.clear_timer(timer);
+        }
+        while self.advance(&mut attachment) {}
+        match &attachment.stage {
+            Stage::Attached => Ok(true),
+            Stage::Ended(ending) => Err(ending.error()),
+            _ => {
+                if attachment.retry_timer.is_none() {
+                    attachment.retry_timer = self.readiness.add_timer(RETRY_INTERVAL);
+                }
+                Ok(false)
+            }
+        }
+    }
+
+    /// Sleeps until the next step may succeed, but not past `deadline`.
+    pub(super) fn await_daemon(&self, deadline: Option<u64>) -> Result<()> {
+        let left = deadline.map_or(Duration::MAX, |deadline| {
+            Duration::from_nanos(deadline.saturating_sub(monotonic_nanos()))
+        });
+        let answerer = match &lock(&self.attachment).stage {
+            Stage::Attached | Stage::Ended(_) => return Ok(()),
+            Stage::Asking(daemon) => Some(daemon.stream()),
+            Stage::Searching { .. } | Stage::Rewatching(_) => None,
+        };
+        match answerer {
+            // A restart of the daemon should not surface as an interrupted call.
+            Some(stream) => super::doorbell::poll(&stream, left.min(RETRY_INTERVAL))
+                .or_else(ignore_interruption),
+            None => {
+                std::thread::sleep(left.min(RETRY_INTERVAL));
+                Ok(())
+            }
+        }
+    }
+
+    /// Moves to the next stage, if it can, and returns whether to try the one after.
+    fn advance(&self, attachment: &mut Attachment) -> bool {
+        let now = monotonic_nanos();
+        let search = Stage::Searching {
+            next_try: now + nanos(RETRY_INTERVAL) / 2,
+        };
+        attachment.stage = match std::mem::replace(&mut attachment.stage, search) {
+            Stage::Attached if !self.is_attached() => self.leave_daemon(),
+            Stage::Searching { next_try } if next_try <= now => match self.ask(attachment) {
+                Ok(daemon) => Stage::Asking(daemon),
+                Err(_) => return false,
+            },
+            Stage::Asking(daemon) if daemon.has_answered() => {
+                match self.take_answer(attachment, daemon) {
+                    Some(stage) => stage,
+                    None => return false,
+                }
+            }
+            Stage::Rewatching(mut subjects) => {
+                let rewatch = |subject: &mut Subject| {
+                    self.with_sender(|sender| sender.watch(&self.memory, *subject, true))
+                        .is_ok()
+                };
+                while subjects.pop_if(rewatch).is_some() {}
+                if subjects.is_empty() {
+                    self.resume(attachment);
+                } else {
+                    attachment.stage = Stage::Rewatching(subjects);
+                }
+                return false;
+            }
+            unchanged => {
+                attachment.stage = unchanged;
+                return false;
+            }
+        };
+        if matches!(attachment.stage, Stage::Ended(_)) {
+            attachment.retry_timer = None;
+            self.readiness.ended.store(true, Relaxed);
+            self.show_readiness(Ready::NOTHING);
+        }
+        true
+    }
+
+    fn leave_daemon(&self) -> Stage {
+        self.readiness.remove(self.doorbell.hang_up().as_fd());
+        if self.memory.load(layout::RECEIVE.closed(), Acquire) != 0 {
+            Stage::Ended(Ending::Closed)
+        } else {
+            Stage::Searching { next_try: 0 }
+        }
+    }
+
+    fn ask(&self, attachment: &Attachment) -> Result<DaemonClient> {
+        let daemon = DaemonClient::connect(Some(&attachment.daemon_path))?;
+        let (addr, layout) = (self.addr, layout::VERSION);
+        let request = match attachment.token {
+            Some(token) => Request::Reattach {
+                id: self.id(),
+                token,
+                layout,
+            },
+            None => Request::Adopt { addr, layout },
+        };
+        self.readiness
+            .add(daemon.stream().as_fd())
+            .map_err(Error::Io)?;
+        // If this fails the daemon has hung up, which reading its answer finds.
+        let _ = daemon.send(&request, Some(attachment.memory_file.as_fd()));
+        Ok(daemon)
+    }
+
+    /// None means to ask again later.
+    fn take_answer(&self, attachment: &mut Attachment, mut daemon: DaemonClient) -> Option<Stage> {
+        let reply = daemon.read_reply();
+        if !matches!(reply, Ok(Reply::Bound { .. })) {
+            self.readiness.remove(daemon.stream().as_fd());
+        }
+        let ending = match reply {
+            Ok(Reply::Bound { id, token, .. }) => {
+                let (stream, mut descriptors) = daemon.into_parts();
+                // Without the new lifeline we would take this daemon for dead too.
+                if descriptors
+                    .next()
+                    .is_none_or(|lifeline| self.lifeline.switch_to(&lifeline).is_err())
+                {
+                    self.readiness.remove(stream.as_fd());
+                    return Some(Stage::Ended(Ending::Incompatible(
+                        "its descriptors could not be received".into(),
+                    )));
+                }
+                let adopted = attachment.token.replace(token).is_none();
+                if let Some(claim) = descriptors.next() {
+                    attachment.claim = claim;
+                }
+                self.id.store(id.to_bits(), Relaxed);
+                self.doorbell.replace(stream);
+                let watched = lock(&self.watched);
+                return Some(Stage::Rewatching(
+                    watched.iter().copied().filter(|_| adopted).collect(),
+                ));
+            }
+            Ok(Reply::Denied(Denial::UnknownSocket)) if attachment.token.is_some() => {
+                attachment.token = None;
+                let head = self.memory.load(layout::SEND.head(), Acquire);
+                let note =
+                    rustix::fs::fstat(&attachment.claim).map_or(0, |claim| claim.st_size as u64);
+                self.with_sender(|sender| {
+                    sender.take_over(&self.memory, layout::noted_head(note, head))
+                });
+                return Some(Stage::Searching { next_try: 0 });
+            }
+            Ok(Reply::Denied(Denial::PortInUse { addr, pid, program })) => {
+                Ending::PortTaken { addr, pid, program }
+            }
+            Ok(Reply::Denied(Denial::Exhausted(_))) => return None,
+            Ok(Reply::Denied(denial)) => Ending::Incompatible(denial.to_string()),
+            Ok(Reply::Info(_)) => Ending::Incompatible("it answered another question".into()),
+            Err(Error::Protocol(why)) => Ending::Incompatible(why),
+            Err(_) => return None,
+        };
+        if attachment.token.is_none() {
+            self.with_sender(|sender| sender.abandon(&self.memory));
+        }
+        Some(Stage::Ended(ending))
+    }
+
+    fn resume(&self, attachment: &mut Attachment) {
+        attachment.stage = Stage::Attached;
+        if let Some(timer) = attachment.retry_timer.take() {
+            self.readiness.remove(timer.as_fd());
+        }
+        self.doorbell.resume();
+        let attachments = self.memory.load(layout::ATTACHMENTS, Relaxed);
+        self.memory
+            .store(layout::ATTACHMENTS, attachments + 1, Release);
+        self.show_readiness(Ready::NOTHING);
+    }
+}
+
+pub(super) fn ignore_interruption(error: Error) -> Result<()> {
+    if matches!(error, Error::Interrupted) {
+        Ok(())
+    } else {
+        Err(error)
+    }
+}
