@@ -124,7 +124,8 @@ impl Grants {
             return Err(Failure::Protocol("it sent more than it had credit for"));
         }
         lane.spent += cost;
-        if lane.limit - lane.spent < lane.window / 2 {
+        // Early, so that a long path always has most of the window in flight.
+        if lane.limit - lane.spent < lane.window / 8 * 7 {
             self.join_line(host, port);
         }
         Ok(())
