@@ -43,6 +43,10 @@ pub const MAX_ACK_RANGES: usize = 120;
 /// From the oldest unacknowledged message to the newest.
 pub const MAX_WINDOW_PACKETS: usize = 8_192;
 pub const MAX_WINDOW_BYTES: usize = 8 << 20;
+/// Once a message has been lost this often while others arrived, its channel sends without ECN for
+/// this long.
+pub const ECN_SUSPECT_LOSSES: u32 = 3;
+pub const ECN_PAUSE: Duration = Duration::from_secs(60);
 
 // Packet sizes, as IP packets
 
@@ -78,7 +82,9 @@ pub const SOCKET_BUFFER_BYTES: usize = 4 << 20;
 pub const TURN_BYTES: usize = 256 << 10;
 /// Once a turn has sent this much, each further channel sends one packet.
 pub const BUSY_TURN_BYTES: usize = 4 * TURN_BYTES;
-pub const MAX_ARRIVALS: usize = 32;
+/// The buffers that one receive offers. Without offload, each takes a single packet.
+pub const MIN_ARRIVALS: usize = 4;
+pub const MAX_ARRIVALS: usize = 128;
 pub const MAX_TIMERS_PER_TURN: usize = 1_024;
 pub const COMPLETION_QUEUE_ENTRIES: usize = 64;
 /// What every kernel with segmentation offload takes in one send.
@@ -102,5 +108,6 @@ const _: () = {
     assert!(2 * MAX_MTU <= BLOCK_BYTES && BLOCK_BYTES <= u16::MAX as usize);
     assert!(MAX_WINDOW_PACKETS <= u16::MAX as usize);
     assert!(2 * MAX_WINDOW_BYTES <= REORDER_POOL_BYTES);
+    assert!(ECN_SUSPECT_LOSSES < BLACK_HOLE_LOSSES / 2);
     assert!(TIME_WAIT.as_millis() > 2 * CM_PATIENCE.as_millis());
 };

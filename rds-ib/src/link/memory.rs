@@ -126,7 +126,11 @@ impl Link for MemoryLink {
             self.sent.extend(packets.map(|bytes| MemoryPacket {
                 from: self.local,
                 to: train.to,
-                ecn: Ecn::Capable,
+                ecn: if train.ecn_capable {
+                    Ecn::Capable
+                } else {
+                    Ecn::NotCapable
+                },
                 bytes: bytes.to_vec(),
             }));
             count += 1;

@@ -42,6 +42,8 @@ pub struct Train<Parts> {
     pub to: SocketAddr,
     pub packet_bytes: usize,
     pub packets: usize,
+    /// Whether they leave as [`Ecn::Capable`], or else as [`Ecn::NotCapable`].
+    pub ecn_capable: bool,
     /// The bytes, in slices that each hold whole packets.
     pub parts: Parts,
 }
@@ -77,7 +79,7 @@ pub trait Link {
     /// About how much of what was transmitted, to any address, has not yet left this host.
     fn queued_bytes(&self) -> usize;
 
-    /// Sends the first trains, at least one, marked [`Ecn::Capable`], and returns how many.
+    /// Sends the first trains, at least one, and returns how many.
     fn transmit<'a>(
         &mut self,
         trains: impl Iterator<Item = Train<impl Iterator<Item = &'a [u8]>>>,

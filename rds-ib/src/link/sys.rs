@@ -4,7 +4,7 @@ use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::os::fd::AsRawFd;
-use std::{array, mem, ptr};
+use std::{mem, ptr};
 
 use libc::{c_int, cmsghdr, mmsghdr, sockaddr_in, sockaddr_in6, socklen_t};
 use socket2::Socket;
@@ -49,6 +49,15 @@ fn check(result: c_int) -> io::Result<usize> {
 struct Control {
     header: cmsghdr,
     data: [u8; 4],
+}
+
+impl Control {
+    fn set(&mut self, level: c_int, name: c_int, data: &[u8]) {
+        self.header.cmsg_level = level;
+        self.header.cmsg_type = name;
+        self.header.cmsg_len = (size_of::<cmsghdr>() + data.len()) as _;
+        self.data[..data.len()].copy_from_slice(data);
+    }
 }
 
 // SAFETY: `CMSG_SPACE` is arithmetic.
@@ -138,12 +147,21 @@ pub fn send<'a>(
 
         let envelope = envelope.write(Envelope::EMPTY);
         envelope.set_address(train.to);
-        let segment = &mut envelope.controls[0];
-        segment.header.cmsg_level = libc::SOL_UDP;
-        segment.header.cmsg_type = libc::UDP_SEGMENT;
-        segment.header.cmsg_len = (size_of::<cmsghdr>() + size_of::<u16>()) as _;
-        segment.data[..2].copy_from_slice(&(train.packet_bytes as u16).to_ne_bytes());
-        let controls = usize::from(train.packets > 1);
+        let mut controls = 0;
+        if train.packets > 1 {
+            let size = (train.packet_bytes as u16).to_ne_bytes();
+            envelope.controls[controls].set(libc::SOL_UDP, libc::UDP_SEGMENT, &size);
+            controls += 1;
+        }
+        // The socket's own traffic class is ECN-capable.
+        if !train.ecn_capable {
+            let (level, name) = match train.to {
+                SocketAddr::V4(_) => (libc::IPPROTO_IP, libc::IP_TOS),
+                SocketAddr::V6(_) => (libc::IPPROTO_IPV6, libc::IPV6_TCLASS),
+            };
+            envelope.controls[controls].set(level, name, &[0; size_of::<c_int>()]);
+            controls += 1;
+        }
         header.write(envelope.header(controls, parts.as_mut_ptr().cast(), part_count));
         count += 1;
     }
@@ -169,18 +187,17 @@ pub fn receive<'a>(
     buffers: impl Iterator<Item = &'a mut [u8]>,
     received: &mut Vec<Received>,
 ) -> io::Result<()> {
-    let mut envelopes = [Envelope::EMPTY; MAX_ARRIVALS];
-    let mut slices: [_; MAX_ARRIVALS] = array::from_fn(|_| libc::iovec {
-        iov_base: ptr::null_mut(),
-        iov_len: 0,
-    });
+    let mut envelopes = [const { MaybeUninit::<Envelope>::uninit() }; MAX_ARRIVALS];
+    let mut slices = [const { MaybeUninit::<libc::iovec>::uninit() }; MAX_ARRIVALS];
     let mut headers = [const { MaybeUninit::<mmsghdr>::uninit() }; MAX_ARRIVALS];
     let mut count = 0;
     let slots = envelopes.iter_mut().zip(&mut slices).zip(&mut headers);
     for (((envelope, slice), header), buffer) in slots.zip(buffers) {
-        slice.iov_len = buffer.len();
-        slice.iov_base = buffer.as_mut_ptr().cast();
-        header.write(envelope.header(2, slice, 1));
+        let slice = slice.write(libc::iovec {
+            iov_len: buffer.len(),
+            iov_base: buffer.as_mut_ptr().cast(),
+        });
+        header.write(envelope.write(Envelope::EMPTY).header(2, slice, 1));
         count += 1;
     }
     let (fd, first) = (socket.as_raw_fd(), headers.as_mut_ptr().cast());
@@ -189,8 +206,8 @@ pub fn receive<'a>(
     let filled = check(unsafe { libc::recvmmsg(fd, first, count, 0, ptr::null_mut()) })?;
 
     for (header, envelope) in headers.iter().zip(&envelopes).take(filled) {
-        // SAFETY: the kernel fills no more than the `count` headers that were initialised.
-        let header = unsafe { header.assume_init_ref() };
+        // SAFETY: the kernel fills no more than the `count` of each that were initialised.
+        let (header, envelope) = unsafe { (header.assume_init_ref(), envelope.assume_init_ref()) };
         let mut record = Received {
             from: envelope.address(),
             bytes: header.msg_len as usize,

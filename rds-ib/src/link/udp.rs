@@ -7,7 +7,9 @@ use std::{fmt, io};
 use socket2::{Domain, Socket, Type};
 
 use super::{Arrival, Ecn, Link, Route, Train, TransmitError, header_bytes, sys};
-use crate::limits::{MAX_ARRIVALS, MAX_TRAIN_PACKETS, SOCKET_BUFFER_BYTES, TURN_BYTES};
+use crate::limits::{
+    MAX_ARRIVALS, MAX_TRAIN_PACKETS, MIN_ARRIVALS, SOCKET_BUFFER_BYTES, TURN_BYTES,
+};
 
 /// Holds any UDP payload. The odd cache lines keep the buffers' starts out of one cache set.
 const BUFFER_BYTES: usize = (64 << 10) + 25 * 64;
@@ -20,7 +22,7 @@ pub struct UdpLink {
     readable: bool,
     segmentation: bool,
     buffers: Vec<u8>,
-    /// How many buffers the next receive offers: as many as keep a batch in the cache.
+    /// How many buffers the next receive offers.
     offered: usize,
     received: Vec<sys::Received>,
 }
@@ -41,9 +43,15 @@ impl UdpLink {
             socket.set_tclass_v6(ECN_CAPABLE)?;
             socket.set_recv_tclass_v6(true)?;
         }
-        // The kernel cuts these down to its limits without an error.
-        socket.set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
-        socket.set_send_buffer_size(SOCKET_BUFFER_BYTES)?;
+        let bytes = SOCKET_BUFFER_BYTES as libc::c_int;
+        for (privileged, capped) in [
+            (libc::SO_RCVBUFFORCE, libc::SO_RCVBUF),
+            (libc::SO_SNDBUFFORCE, libc::SO_SNDBUF),
+        ] {
+            // Without CAP_NET_ADMIN, the kernel cuts the size down to its limit and says nothing.
+            sys::set_option(&socket, libc::SOL_SOCKET, privileged, bytes)
+                .or_else(|_| sys::set_option(&socket, libc::SOL_SOCKET, capped, bytes))?;
+        }
         if let Err(error) = sys::set_option(&socket, libc::SOL_UDP, libc::UDP_GRO, 1) {
             tracing::info!(%error, "UDP receive offload is not available");
         }
@@ -56,7 +64,7 @@ impl UdpLink {
             segmentation,
             // Zeroed memory is not resident until a packet lands in it.
             buffers: vec![0; MAX_ARRIVALS * BUFFER_BYTES],
-            offered: MAX_ARRIVALS,
+            offered: MIN_ARRIVALS,
             received: Vec::with_capacity(MAX_ARRIVALS),
         })
     }
@@ -129,10 +137,13 @@ impl Link for UdpLink {
             _ => self.readable = self.received.len() == self.offered,
         }
         let bytes: usize = self.received.iter().map(|record| record.bytes).sum();
-        if let Some(fitting) = (TURN_BYTES * self.received.len()).checked_div(bytes) {
-            self.offered = fitting.clamp(2, MAX_ARRIVALS);
+        let count = self.received.len();
+        if let Some(fitting_cache) = (TURN_BYTES * count).checked_div(bytes) {
+            // Each buffer offered costs a header, which a lone packet should not pay for.
+            let likely = (4 * count).max(self.offered / 2);
+            self.offered = likely.min(fitting_cache).clamp(MIN_ARRIVALS, MAX_ARRIVALS);
         }
-        Ok(self.received.len())
+        Ok(count)
     }
 
     #[inline]

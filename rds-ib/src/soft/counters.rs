@@ -44,6 +44,7 @@ counters! {
         tail_loss_probes,
         congestion_events,
         congestion_marks_received,
+        ecn_pauses,
         mtu_probes_sent,
         mtu_reductions,
         channels_established,

@@ -17,11 +17,19 @@ enum Part {
     Owned(Range<usize>),
 }
 
+/// The channel that a SEND is from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Owner {
+    /// It is told if the packet is too big.
+    pub channel: ChannelId,
+    /// No other packet is: nothing would slow down if it were marked.
+    pub ecn_capable: bool,
+}
+
 #[derive(Debug)]
 struct QueuedTrain {
     to: SocketAddr,
-    /// Who is told if the packets are too big.
-    owner: Option<ChannelId>,
+    owner: Option<Owner>,
     packet_bytes: usize,
     packets: usize,
     /// What may still be added. A short packet ends a train.
@@ -75,7 +83,7 @@ impl Outbox {
 
     /// Queues a SEND that lies in the pool.
     #[inline]
-    pub fn push_pooled(&mut self, to: &SocketAddr, owner: ChannelId, span: Span) {
+    pub fn push_pooled(&mut self, to: &SocketAddr, owner: Owner, span: Span) {
         let continues = self.couple(to, Some(owner), span.len());
         if let (true, Some(Part::Pooled(last))) = (continues, self.parts.last_mut())
             && last.join(span)
@@ -99,7 +107,7 @@ impl Outbox {
         }
     }
 
-    fn push_owned(&mut self, to: &SocketAddr, owner: Option<ChannelId>, bytes: usize) -> &mut [u8] {
+    fn push_owned(&mut self, to: &SocketAddr, owner: Option<Owner>, bytes: usize) -> &mut [u8] {
         let start = self.owned.len();
         self.owned.resize(start + bytes, 0);
         match (self.couple(to, owner, bytes), self.parts.last_mut()) {
@@ -119,7 +127,7 @@ impl Outbox {
     /// Counts a packet into the last train and returns true, or else into a new one.
     /// Only a channel's SENDs form trains: a probe that is too big must fail alone.
     #[inline]
-    fn couple(&mut self, to: &SocketAddr, owner: Option<ChannelId>, bytes: usize) -> bool {
+    fn couple(&mut self, to: &SocketAddr, owner: Option<Owner>, bytes: usize) -> bool {
         if let Some(train) = self.trains.last_mut()
             && owner.is_some()
             && train.owner == owner
@@ -189,7 +197,7 @@ impl Outbox {
                 Err(TransmitError::TooBig) => {
                     counters.unsent_too_big += first.packets as u64;
                     self.too_big
-                        .extend(first.owner.map(|owner| (owner, first.packet_bytes)));
+                        .extend(first.owner.map(|owner| (owner.channel, first.packet_bytes)));
                     self.done += 1;
                 }
                 Err(TransmitError::Failed | TransmitError::OffloadFailed) => {
@@ -214,6 +222,7 @@ impl Outbox {
             to: train.to,
             packet_bytes: train.packet_bytes,
             packets: train.packets,
+            ecn_capable: train.owner.is_some_and(|owner| owner.ecn_capable),
             parts: self.parts[train.parts.clone()]
                 .iter()
                 .map(|part| match part {

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use rds_ib::{ChannelId, Hca};
+use rds_ib::{ChannelId, Ecn, Hca};
 
 use crate::host::FULL;
-use crate::network::{A, B, Bottleneck, Network, address, ms};
+use crate::network::{A, B, Bottleneck, Network, address, kind, ms};
 
 const ENDLESS: u64 = 1 << 40;
 /// 100 Mbit/s.
@@ -119,6 +119,85 @@ fn queue_inside_the_sending_host_is_kept_short() {
         share > 0.95 && stats.round_trip < ms(8),
         "{share} {stats:?}"
     );
+}
+
+/// Runs beside a flow that, like Linux's TCP, keeps a fixed amount in the bottleneck's queue.
+fn run_beside(net: &mut Network, neighbour_bytes: usize, millis: u64) {
+    for _ in 0..2 * millis {
+        while net.cross_traffic_bytes() < neighbour_bytes {
+            net.cross_traffic(3_000);
+        }
+        net.run_for(ms(1) / 2);
+    }
+}
+
+#[test]
+fn slow_interface_is_shared_with_a_flow_that_queues_little_or_much_whoever_starts() {
+    const SLOW: f64 = RATE / 5.0;
+    for (neighbour_bytes, neighbour_first) in [(15_000, false), (90_000, false), (90_000, true)] {
+        let mut net = behind_bottleneck(2, Duration::from_micros(50), ms(500));
+        net.faults.bottleneck.as_mut().unwrap().bytes_per_second = SLOW;
+        net.bottleneck_is_in_a = true;
+        let (near, far) = net.connect(A, B);
+        let incumbent_bytes = if neighbour_first { neighbour_bytes } else { 0 };
+        run_beside(&mut net, incumbent_bytes, 10);
+        net.hosts[A].queue(near, ENDLESS, FULL);
+        run_beside(&mut net, incumbent_bytes, 200);
+        run_beside(&mut net, neighbour_bytes, 2_000);
+
+        let before = net.stream(B, far).received;
+        run_beside(&mut net, neighbour_bytes, 1_000);
+        let share = (net.stream(B, far).received - before) as f64 * 1500.0 / SLOW;
+        assert!(
+            (0.3..0.7).contains(&share),
+            "{share} beside {neighbour_bytes}, first: {neighbour_first}"
+        );
+    }
+}
+
+#[test]
+fn sender_behind_a_standing_queue_sends_in_batches() {
+    let mut net = behind_bottleneck(2, Duration::from_micros(50), ms(20));
+    flood(&mut net, A);
+    net.run_for(ms(500));
+    let sent =
+        |net: &Network| ["packets_sent", "send_calls"].map(|name| net.hosts[A].counter(name));
+    let before = sent(&net);
+    net.run_for(ms(1_000));
+    let after = sent(&net);
+    let batch = (after[0] - before[0]) / (after[1] - before[1]);
+    assert!((24..64).contains(&batch), "{batch}");
+}
+
+#[test]
+fn only_sends_are_ecn_capable() {
+    let mut net = Network::pair();
+    let near = net.open(A, B);
+    net.hosts[A].queue(near, 1, FULL);
+    net.settle();
+    for packet in &net.log {
+        assert_eq!(packet.ecn == Ecn::Capable, kind(packet) == "SEND");
+    }
+    assert_eq!(net.trace(), "REQ> <REP RTU> SEND> <ACK");
+}
+
+#[test]
+fn path_that_drops_ecn_capable_packets_is_used_without_ecn_and_tried_again_later() {
+    let mut net = Network::pair();
+    net.filter(|packet| packet.ecn == Ecn::NotCapable);
+    let (a, b) = net.connect(A, B);
+    net.hosts[A].queue(a, 1_000, FULL);
+    let took = net.run_until(|net| net.stream(B, b).received == 1_000);
+    assert!(took < ms(50), "{took:?}");
+    assert_eq!(net.hosts[A].counter("ecn_pauses"), 1);
+    assert_eq!(net.hosts[A].counter("mtu_reductions"), 0);
+
+    net.filter(|_| true);
+    net.run_for(ms(60_000));
+    net.log.clear();
+    net.hosts[A].queue(a, 1, FULL);
+    net.settle();
+    assert_eq!(net.log[0].ecn, Ecn::Capable);
 }
 
 #[test]

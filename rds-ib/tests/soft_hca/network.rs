@@ -1,6 +1,6 @@
 //! Hosts on memory links, in virtual time, with a network between them that a test can spoil.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -104,6 +104,7 @@ pub struct Network {
     in_transit: BTreeMap<(Time, u64), MemoryPacket>,
     serial: u64,
     bottleneck_free_at: Time,
+    crossing: VecDeque<(Time, usize)>,
     random: fastrand::Rng,
 }
 
@@ -123,6 +124,7 @@ impl Network {
             in_transit: BTreeMap::new(),
             serial: 0,
             bottleneck_free_at: Time::ZERO,
+            crossing: VecDeque::new(),
             random: fastrand::Rng::with_seed(seed),
         };
         network.hosts = (0..hosts).map(|host| network.boot(host)).collect();
@@ -263,10 +265,8 @@ impl Network {
     fn turn(&mut self, all: bool) {
         if let Some(hop) = self.faults.bottleneck.filter(|_| self.bottleneck_is_in_a) {
             let queued = (self.bottleneck_free_at - self.now).as_secs_f64() * hop.bytes_per_second;
-            self.hosts[A]
-                .hca
-                .link_mut()
-                .set_queued_bytes(queued as usize);
+            let own = (queued as usize).saturating_sub(self.cross_traffic_bytes());
+            self.hosts[A].hca.link_mut().set_queued_bytes(own);
         }
         for host in 0..self.hosts.len() {
             let due = self.hosts[host]
@@ -281,6 +281,20 @@ impl Network {
                 }
             }
         }
+    }
+
+    /// Puts another flow's bytes into the bottleneck's queue.
+    pub fn cross_traffic(&mut self, bytes: usize) {
+        let rate = self.faults.bottleneck.unwrap().bytes_per_second;
+        let starts_at = self.bottleneck_free_at.max(self.now);
+        self.bottleneck_free_at = starts_at + Duration::from_secs_f64(bytes as f64 / rate);
+        self.crossing.push_back((self.bottleneck_free_at, bytes));
+    }
+
+    /// How much of that still waits.
+    pub fn cross_traffic_bytes(&mut self) -> usize {
+        self.crossing.retain(|&(leaves_at, _)| leaves_at > self.now);
+        self.crossing.iter().map(|&(_, bytes)| bytes).sum()
     }
 
     fn chance(&mut self, probability: f64) -> bool {
@@ -301,7 +315,9 @@ impl Network {
                 self.overflows += 1;
                 return;
             }
-            if hop.marks_above.is_some_and(|threshold| wait > threshold) {
+            if packet.ecn == Ecn::Capable
+                && hop.marks_above.is_some_and(|threshold| wait > threshold)
+            {
                 packet.ecn = Ecn::CongestionExperienced;
             }
             leaves_at = self.now

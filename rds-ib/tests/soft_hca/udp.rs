@@ -5,7 +5,7 @@ use std::net::{SocketAddr, UdpSocket};
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::{Duration, Instant};
 
-use rds_ib::{Ecn, Hca, Link, SoftHca, Time, UdpLink};
+use rds_ib::{Ecn, Hca, Link, SoftHca, Time, Train, UdpLink};
 use socket2::SockRef;
 
 use crate::host::{FULL, Host, SERVICE};
@@ -44,6 +44,14 @@ fn exchange([a, b]: &mut [Host<UdpLink>; 2]) {
 fn echo_if_listener(host: &mut Host<UdpLink>) {
     if let Some(&(channel, ..)) = host.requests.first() {
         host.stream(channel).echo = true;
+    }
+}
+
+fn await_arrival(link: &mut UdpLink) {
+    let start = Instant::now();
+    while link.receive().unwrap() == 0 {
+        assert!(start.elapsed() < PATIENCE);
+        link.set_readable();
     }
 }
 
@@ -103,11 +111,7 @@ fn congestion_mark_and_source_are_read_on_both_families() {
             SocketAddr::V6(_) => SockRef::from(&sender).set_tclass_v6(3).unwrap(),
         }
         sender.send_to(b"marked", link.local_addr()).unwrap();
-        let start = Instant::now();
-        while link.receive().unwrap() == 0 {
-            assert!(start.elapsed() < PATIENCE);
-            link.set_readable();
-        }
+        await_arrival(&mut link);
         let arrival = link.arrival(0);
         assert_eq!(
             (arrival.bytes, arrival.ecn),
@@ -115,6 +119,38 @@ fn congestion_mark_and_source_are_read_on_both_families() {
         );
         assert_eq!(arrival.from, sender.local_addr().unwrap());
     }
+}
+
+#[test]
+fn train_leaves_ecn_capable_or_not_as_asked_on_both_families() {
+    for address in ["127.0.0.1:0", "[::1]:0"] {
+        let [mut sender, mut receiver] =
+            [(); 2].map(|()| UdpLink::bind(address.parse().unwrap()).unwrap());
+        for (ecn_capable, expected) in [(false, Ecn::NotCapable), (true, Ecn::Capable)] {
+            let train = Train {
+                to: receiver.local_addr(),
+                packet_bytes: 100,
+                packets: 2,
+                ecn_capable,
+                parts: [&[7; 200][..]].into_iter(),
+            };
+            assert_eq!(sender.transmit([train].into_iter()), Ok(1));
+            await_arrival(&mut receiver);
+            let arrival = receiver.arrival(0);
+            assert_eq!((arrival.packet_bytes, arrival.ecn), (100, expected));
+        }
+    }
+}
+
+#[test]
+fn batches_grow_under_a_flood_of_single_packets() {
+    let address = "127.0.0.1:0";
+    let mut link = UdpLink::bind(address.parse().unwrap()).unwrap();
+    let sender = UdpSocket::bind(address).unwrap();
+    for _ in 0..212 {
+        sender.send_to(b"single", link.local_addr()).unwrap();
+    }
+    assert_eq!([(); 4].map(|()| link.receive().unwrap()), [4, 16, 64, 128]);
 }
 
 #[test]

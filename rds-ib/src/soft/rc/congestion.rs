@@ -1,18 +1,18 @@
 //! CUBIC (RFC 9438), which shares a bottleneck evenly with the commonest TCP.
 //!
-//! Two rules are added. As in TCP Veno, a loss on a path with no standing queue is taken for noise;
-//! as in BBR, only while under 2% of packets are lost. And as with Linux's TCP small queues, little
-//! may wait inside the sending host.
+//! One rule is added. As in TCP Veno, a loss on a path with no standing queue is taken for noise;
+//! as in BBR, only while under 2% of packets are lost.
 
 use std::time::Duration;
 
 use super::rtt::RoundTrip;
 use crate::Time;
-use crate::limits::MAX_WINDOW_BYTES;
+use crate::limits::{MAX_TRAIN_BYTES, MAX_WINDOW_BYTES};
 
 const C: f64 = 0.4;
 const BETA: f64 = 0.7;
-/// Packets gained in a round trip by a Reno that backs off by `BETA`.
+/// Packets gained in a round trip by a Reno that backs off by `BETA`. The RFC raises it to 1 past
+/// the old window; Linux does not, and a flow that did would take more than its share from Linux.
 const ALPHA: f64 = 3.0 * (1.0 - BETA) / (1.0 + BETA);
 const INITIAL_PACKETS: f64 = 10.0;
 const MIN_PACKETS: f64 = 4.0;
@@ -22,11 +22,8 @@ const NOISE_LOSS_RATE: f64 = 0.02;
 /// The loss rate is of about this many recent packets.
 const LOSS_MEMORY_PACKETS: f64 = 1024.0;
 
-/// What may wait inside the host: this long at the current rate, within these sizes. It is about
-/// what Linux allows a TCP flow.
-const HOST_QUEUE_SECONDS: f64 = 0.004;
-const MIN_HOST_QUEUE_BYTES: f64 = 56.0 * 1024.0;
-const MAX_HOST_QUEUE_BYTES: f64 = 192.0 * 1024.0;
+/// A batch is this part of what the channel has waiting in queues, which the path has shown room for.
+const BATCH_OF_QUEUE: f64 = 0.25;
 
 /// The window, in packets, and the curve that it follows.
 #[derive(Clone, Copy, Debug)]
@@ -98,6 +95,16 @@ impl Cubic {
     pub fn pacing_rate(&self, rtt: &RoundTrip) -> f64 {
         let gain = if self.in_slow_start() { 2.0 } else { 1.25 };
         gain * self.curve.window * self.packet_bytes / rtt.smoothed.as_secs_f64()
+    }
+
+    /// The least that a sender who had to stop waits to send at once.
+    ///
+    /// Linux's TCP sends in batches too. A flow that trickled would slip into a full queue where
+    /// those overflow it, and so leave all the backing off to them.
+    pub fn batch_bytes(&self, rtt: &RoundTrip) -> usize {
+        let queued_packets = self.curve.window * rtt.queueing().div_duration_f64(rtt.smoothed);
+        let bytes = (queued_packets * BATCH_OF_QUEUE).max(1.0) * self.packet_bytes;
+        (bytes as usize).min(MAX_TRAIN_BYTES)
     }
 
     fn in_slow_start(&self) -> bool {
@@ -198,24 +205,11 @@ impl Cubic {
         true
     }
 
-    /// Where the bottleneck is this host's own interface, TCP keeps its queue there short and never
-    /// meets a loss. A flow that filled the queue would take nearly all of the link.
-    ///
-    /// `queued_bytes` costs a system call and covers all channels, so it is asked only when the
-    /// round trip shows that this one has a long queue somewhere.
-    pub fn limit_host_queue(&mut self, rtt: &RoundTrip, queued_bytes: impl FnOnce() -> usize) {
-        if rtt.queueing() < 2 * STANDING_QUEUE {
-            return;
-        }
-        let packets_per_second = self.curve.window / rtt.smoothed.as_secs_f64();
-        let allowed = (packets_per_second * HOST_QUEUE_SECONDS)
-            .min(MAX_HOST_QUEUE_BYTES / self.packet_bytes)
-            .max(MIN_HOST_QUEUE_BYTES / self.packet_bytes);
-        let enough = packets_per_second * rtt.min.as_secs_f64() + allowed;
-        if self.curve.window > enough && queued_bytes() as f64 > allowed * self.packet_bytes {
-            self.curve.restart(enough, enough);
-            self.undo = None;
-        }
+    /// Takes a smaller window that something other than the network asks for.
+    pub fn reduce_to(&mut self, window_bytes: usize) {
+        let window = (window_bytes as f64 / self.packet_bytes).max(MIN_PACKETS);
+        self.curve.restart(window, window);
+        self.undo = None;
     }
 
     /// After a long silence nothing is known of the path: start slowly again.
@@ -242,12 +236,7 @@ impl Curve {
         let offset = self.age_seconds + round_trip.as_secs_f64() - self.seconds_to_plateau;
         let target = (self.plateau + C * offset.powi(3)).clamp(self.window, 1.5 * self.window);
         let windows_acked = acked / self.window;
-        let alpha = if self.reno_window < self.plateau {
-            ALPHA
-        } else {
-            1.0
-        };
-        self.reno_window += alpha * windows_acked;
+        self.reno_window += ALPHA * windows_acked;
         self.window = (self.window + (target - self.window) * windows_acked).max(self.reno_window);
     }
 }

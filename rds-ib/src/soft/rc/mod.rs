@@ -1,6 +1,7 @@
 //! An RC queue pair in `udp` mode. It is given packets and the time, and fills the outbox.
 
 mod congestion;
+mod host_queue;
 mod loss;
 mod mtu;
 mod pacer;
@@ -23,6 +24,7 @@ use self::rtt::RoundTrip;
 use self::sender::Sender;
 use super::Resources;
 use super::counters::{Counters, DropReason};
+use super::outbox::Owner;
 use super::pool::{Pool, Span};
 use crate::limits::{ACK_DELAY, BLOCK_BYTES, MAX_ACK_RANGES, MAX_TRAIN_BYTES, MIN_MTU, TURN_BYTES};
 use crate::link::header_bytes;
@@ -212,6 +214,10 @@ impl QueuePair {
                 counters,
                 ..
             } = resources;
+            let owner = Owner {
+                channel: self.channel,
+                ecn_capable: self.sender.is_ecn_capable(now),
+            };
             let mut extension = self.receiver.extension(now);
             self.sender.transmit(now, counters, |outgoing| {
                 let message = outgoing.message;
@@ -222,7 +228,7 @@ impl QueuePair {
                 extension.packet_number = message.packet_number;
                 let packet = send_pool.bytes_mut(message.span);
                 seal_send(packet, message.bytes.into(), bth, extension, self.key);
-                outbox.push_pooled(&self.peer, self.channel, message.span);
+                outbox.push_pooled(&self.peer, owner, message.span);
                 sent_data = true;
             });
         }

@@ -7,7 +7,6 @@ use std::time::Duration;
 use crate::Time;
 
 const BURST_SECONDS: f64 = 0.001;
-const MIN_BURST_PACKETS: f64 = 4.0;
 
 /// A token bucket.
 #[derive(Debug)]
@@ -28,11 +27,10 @@ impl Pacer {
         }
     }
 
-    /// The bytes that may be sent now.
-    pub fn allowance(&mut self, now: Time, bytes_per_second: f64, packet_bytes: usize) -> usize {
+    /// The bytes that may be sent now. A pause earns at least `batch_bytes`.
+    pub fn allowance(&mut self, now: Time, bytes_per_second: f64, batch_bytes: usize) -> usize {
         let earned = (now - self.refilled_at).as_secs_f64() * bytes_per_second;
-        self.burst_bytes =
-            (bytes_per_second * BURST_SECONDS).max(MIN_BURST_PACKETS * packet_bytes as f64);
+        self.burst_bytes = (bytes_per_second * BURST_SECONDS).max(2.0 * batch_bytes as f64);
         self.tokens = (self.tokens + earned).min(self.burst_bytes);
         self.bytes_per_second = bytes_per_second;
         self.refilled_at = now;

@@ -6,13 +6,14 @@ use rds_proto::roce::{AckRanges, Extension, Psn};
 
 use super::Failure;
 use super::congestion::Cubic;
+use super::host_queue::HostQueue;
 use super::loss::{LossDetector, Transmission};
 use super::pacer::Pacer;
 use super::rtt::RoundTrip;
 use super::send_queue::{Fate, Message, SendQueue};
 use crate::limits::{
-    ACK_DELAY, BLACK_HOLE_LOSSES, BLACK_HOLE_TIME, MAX_RETRY_INTERVAL, MAX_SILENCE, MIN_PROBES,
-    TURN_BYTES,
+    ACK_DELAY, BLACK_HOLE_LOSSES, BLACK_HOLE_TIME, ECN_PAUSE, ECN_SUSPECT_LOSSES,
+    MAX_RETRY_INTERVAL, MAX_SILENCE, MIN_PROBES, TURN_BYTES,
 };
 use crate::soft::counters::{Counters, DropReason};
 use crate::soft::pool::Pool;
@@ -59,6 +60,7 @@ pub struct Sender {
     congestion_marks: u16,
     rtt: RoundTrip,
     congestion: Cubic,
+    host_queue: HostQueue,
     pacer: Pacer,
     loss: LossDetector,
     /// When the last SEND left, and whether it asked for an immediate acknowledgement.
@@ -68,6 +70,8 @@ pub struct Sender {
     /// The first retransmission after a reduction does not wait for the window.
     may_exceed_window: bool,
     suspect: Option<Suspect>,
+    /// Some paths drop ECN-capable packets, so a suspect is first tried without.
+    ecn_paused_until: Time,
     /// The consumer was told `Blocked`, and is owed `Writable`.
     blocked: bool,
     paced_until: Option<Time>,
@@ -95,6 +99,7 @@ impl Sender {
             congestion_marks: 0,
             rtt,
             congestion: Cubic::new(packet_bytes),
+            host_queue: HostQueue::default(),
             pacer: Pacer::new(now),
             loss: LossDetector::default(),
             last_sent: (now, false),
@@ -102,6 +107,7 @@ impl Sender {
             probe_due: false,
             may_exceed_window: false,
             suspect: None,
+            ecn_paused_until: Time::ZERO,
             blocked: false,
             paced_until: None,
             out_of_buffers: false,
@@ -123,6 +129,10 @@ impl Sender {
         self.retransmissions
     }
 
+    pub fn is_ecn_capable(&self, now: Time) -> bool {
+        self.ecn_paused_until <= now
+    }
+
     pub fn set_packet_bytes(&mut self, packet_bytes: usize) {
         self.congestion.set_packet_bytes(packet_bytes);
     }
@@ -138,7 +148,13 @@ impl Sender {
     }
 
     pub fn limit_host_queue(&mut self, queued_bytes: impl FnOnce() -> usize) {
-        self.congestion.limit_host_queue(&self.rtt, queued_bytes);
+        let window = self.congestion.window_bytes();
+        if let Some(reduced) = self
+            .host_queue
+            .reduced_window(window, &self.rtt, queued_bytes)
+        {
+            self.congestion.reduce_to(reduced);
+        }
     }
 
     /// Takes messages from the consumer, up to `turn_limit` bytes between flushes.
@@ -153,7 +169,8 @@ impl Sender {
     ) -> SendStatus {
         let window = self.congestion.window_bytes();
         let rate = self.congestion.pacing_rate(&self.rtt);
-        let allowance = self.pacer.allowance(now, rate, packet_bytes);
+        let batch = self.congestion.batch_bytes(&self.rtt).max(2 * packet_bytes);
+        let allowance = self.pacer.allowance(now, rate, batch);
         let mut written = 0;
         let mut paced = false;
         self.out_of_buffers = false;
@@ -201,7 +218,8 @@ impl Sender {
         let writable = self.blocked
             && self.paced_until.is_none()
             && self.turn_bytes == 0
-            && self.queue.unacknowledged_bytes() + packet_bytes <= self.congestion.window_bytes()
+            && self.queue.unacknowledged_bytes() + self.congestion.batch_bytes(&self.rtt)
+                <= self.congestion.window_bytes()
             && self.queue.has_room(pool, packet_bytes);
         self.blocked &= !writable;
         writable
@@ -217,7 +235,8 @@ impl Sender {
                 || self.queue.in_flight_bytes() < self.congestion.window_bytes())
     }
 
-    /// Whether a small packet should go with the probe: if only it arrives, size is the trouble.
+    /// Whether a small packet should go with the probe: if only it arrives, size or ECN is the
+    /// trouble.
     pub fn wants_ping(&self) -> bool {
         self.probe_due && (self.silence.probes > 1 || self.suspect.is_some())
     }
@@ -343,6 +362,7 @@ impl Sender {
         if let Some(oldest) = oldest {
             self.congestion
                 .on_acked(now, oldest, packets, bytes, &self.rtt);
+            self.host_queue.on_acked(now, bytes, &self.rtt);
             let first_kept = self.queue.transmitted().start;
             self.suspect.take_if(|suspect| suspect.index < first_kept);
         }
@@ -394,6 +414,10 @@ impl Sender {
                     losses: 0,
                 });
                 suspect.losses = suspect.losses.saturating_add(1);
+                if suspect.losses == ECN_SUSPECT_LOSSES {
+                    counters.ecn_pauses += 1;
+                    self.ecn_paused_until = now + ECN_PAUSE;
+                }
             }
         }
     }
