@@ -129,8 +129,10 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             rings
                 .memory
                 .store(layout::SETTLED_BYTES, socket.saved.settled_bytes, Release);
-            if rings.attend_until.is_some()
-                || rings.memory.load(layout::SEND.tail(), Relaxed) != rings.send.head()
+            // One that found the store full has its timer, and trying sooner could go on for ever.
+            if !socket.starved
+                && (rings.attend_until.is_some()
+                    || rings.memory.load(layout::SEND.tail(), Relaxed) != rings.send.head())
             {
                 // Its ring may have been waiting for this.
                 socket.heat(&mut self.hot);

@@ -1,0 +1,123 @@
+//! The soft HCA, with a way to break a channel under the node.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use rds_ib::{
+    ChannelId, ChannelStats, CloseReason, Endpoint, Event, Hca, MemoryLink, OpenError, PathInfo,
+    PrivateData, SendStatus, ServiceId, SoftHca, Time,
+};
+
+#[derive(Debug)]
+pub struct Adapter {
+    hca: SoftHca<MemoryLink>,
+    established: Vec<ChannelId>,
+    /// Broken, and the node has yet to hear of it.
+    broken: Vec<ChannelId>,
+}
+
+impl Adapter {
+    pub fn new(addr: SocketAddr, mtu: u32, seed: u64) -> Self {
+        Self {
+            hca: SoftHca::new(MemoryLink::new(addr, mtu), addr, seed),
+            established: Vec::new(),
+            broken: Vec::new(),
+        }
+    }
+
+    pub fn link(&mut self) -> &mut MemoryLink {
+        self.hca.link_mut()
+    }
+
+    /// Breaks one of the established channels, and returns whether there was any.
+    pub fn break_channel(&mut self, now: Time, random: &mut fastrand::Rng) -> bool {
+        let Some(&channel) = random.choice(&self.established) else {
+            return false;
+        };
+        self.disconnect(now, channel);
+        self.broken.push(channel);
+        true
+    }
+}
+
+impl Hca for Adapter {
+    fn next_event(&mut self, now: Time) -> Option<Event<'_>> {
+        if let Some(channel) = self.broken.pop() {
+            return Some(Event::Closed(channel, CloseReason::RetriesExceeded));
+        }
+        let event = self.hca.next_event(now)?;
+        match event {
+            Event::Established(channel) => self.established.push(channel),
+            Event::Closed(channel, _) => self.established.retain(|&open| open != channel),
+            _ => {}
+        }
+        Some(event)
+    }
+
+    fn disconnect(&mut self, now: Time, channel: ChannelId) {
+        self.established.retain(|&open| open != channel);
+        self.hca.disconnect(now, channel);
+    }
+
+    fn next_deadline(&self) -> Option<Time> {
+        if self.broken.is_empty() {
+            self.hca.next_deadline()
+        } else {
+            Some(Time::ZERO)
+        }
+    }
+
+    fn resolve_path(&mut self, now: Time, remote: IpAddr) -> Result<PathInfo, OpenError> {
+        self.hca.resolve_path(now, remote)
+    }
+
+    fn listen(&mut self, service: ServiceId) {
+        self.hca.listen(service);
+    }
+
+    fn connect(
+        &mut self,
+        now: Time,
+        endpoint: &Endpoint,
+        path: &PathInfo,
+    ) -> Result<ChannelId, OpenError> {
+        self.hca.connect(now, endpoint, path)
+    }
+
+    fn accept(&mut self, now: Time, channel: ChannelId) {
+        self.hca.accept(now, channel);
+    }
+
+    fn defer(&mut self, now: Time, channel: ChannelId, wait: Duration) {
+        self.hca.defer(now, channel, wait);
+    }
+
+    fn reject(&mut self, now: Time, channel: ChannelId, private_data: &PrivateData) {
+        self.hca.reject(now, channel, private_data);
+    }
+
+    fn send(
+        &mut self,
+        now: Time,
+        channel: ChannelId,
+        fill: &mut dyn FnMut(&mut [u8]) -> usize,
+    ) -> SendStatus {
+        self.hca.send(now, channel, fill)
+    }
+
+    fn poll(&mut self, now: Time) {
+        self.hca.poll(now);
+    }
+
+    fn flush(&mut self, now: Time) {
+        self.hca.flush(now);
+    }
+
+    fn channel_stats(&self, channel: ChannelId) -> Option<ChannelStats> {
+        self.hca.channel_stats(channel)
+    }
+
+    fn counters(&self, visit: &mut dyn FnMut(&'static str, u64)) {
+        self.hca.counters(visit);
+    }
+}

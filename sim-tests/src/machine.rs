@@ -1,0 +1,103 @@
+//! One host: its file system, and the daemon process that may be running on it.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use rds_daemon::internal::{Damage, Node, NodeConfig};
+use rds_ib::Time;
+use rds_proto::datagram::SocketId;
+use rds_proto::local::Info;
+
+use crate::adapter::Adapter;
+use crate::memory::{Disk, Fuse, Rings, StoreFile};
+use crate::{ClientId, Setup, Tally};
+
+/// What comes to a daemon over its Unix socket.
+#[derive(Clone, Copy, Debug)]
+pub enum Call {
+    Doorbell(SocketId),
+    HangUp(ClientId),
+    Attach(ClientId),
+}
+
+/// All that dies with the process.
+#[derive(Debug)]
+pub struct Daemon {
+    pub node: Node<StoreFile, Rings>,
+    pub hca: Adapter,
+    pub calls: Vec<Call>,
+    /// Turns in a row that were asked for at once, and found nothing to do.
+    pub idle_turns: u32,
+    /// Its count of datagrams discarded unread, as of the last close.
+    pub discarded: u64,
+}
+
+#[derive(Debug)]
+pub struct Machine {
+    pub addr: SocketAddr,
+    pub disk: Rc<Disk>,
+    pub fuse: Rc<Fuse>,
+    pub daemon: Option<Daemon>,
+    /// The clients whose sockets are not known to be closed.
+    pub clients: BTreeMap<SocketId, ClientId>,
+    pub paused_until: Time,
+    /// How long after a crash the next daemon starts.
+    pub downtime: Duration,
+    /// The counters of the daemons that have ended.
+    past: Tally,
+}
+
+impl Machine {
+    pub fn new(addr: SocketAddr, setup: &Setup) -> Self {
+        Self {
+            addr,
+            disk: Rc::new(Disk::new(setup.store_bytes)),
+            fuse: Rc::default(),
+            daemon: None,
+            clients: BTreeMap::new(),
+            paused_until: Time::ZERO,
+            downtime: Duration::ZERO,
+            past: Tally::default(),
+        }
+    }
+
+    pub fn start(&mut self, now: Time, setup: &Setup, seeds: [u64; 2]) -> Result<(), Damage> {
+        let mut hca = Adapter::new(self.addr, setup.mtu, seeds[0]);
+        let config = NodeConfig {
+            store_bytes: setup.store_bytes,
+            ..NodeConfig::new(self.addr.ip(), seeds[1])
+        };
+        let mut node = Node::open(config, self.disk.open(&self.fuse), now, &mut hca)?;
+        node.set_patience(setup.patience);
+        self.daemon = Some(Daemon {
+            node,
+            hca,
+            calls: Vec::new(),
+            idle_turns: 0,
+            discarded: 0,
+        });
+        Ok(())
+    }
+
+    pub fn kill(&mut self) {
+        self.past = self.counters();
+        self.daemon = None;
+        self.paused_until = Time::ZERO;
+    }
+
+    pub fn info(&self) -> Option<Info> {
+        let daemon = self.daemon.as_ref()?;
+        Some(daemon.node.info(&daemon.hca, self.addr.port()))
+    }
+
+    /// Summed over every daemon that the host has had.
+    pub fn counters(&self) -> Tally {
+        let mut tally = self.past.clone();
+        for counter in self.info().into_iter().flat_map(|info| info.counters) {
+            tally.add(&counter.name, counter.value);
+        }
+        tally
+    }
+}

@@ -1,0 +1,113 @@
+//! Events come when they should, and keep their place among datagrams.
+
+use rds_proto::local::record::Subject;
+
+use super::*;
+
+fn watch_peer(cluster: &mut Cluster, watcher: ClientId, host: usize) {
+    let peer = cluster.ip(host);
+    cluster.watch(watcher, Subject::Peer { peer });
+    cluster.run_until(|c| c[watcher].seen == [Seen::Event(Event::PeerUp(peer))]);
+}
+
+#[test]
+fn a_silent_peer_is_down_after_1500_ms_and_that_loses_nothing() {
+    let (mut cluster, sender, receiver) = connected_pair();
+    let peer = cluster.ip(B);
+    cluster.watch(sender, Subject::AllPeers);
+    cluster.network.isolate(B);
+    cluster.send(sender, cluster[receiver].addr, 10);
+    let took = cluster.run_until(|c| !c[sender].seen.is_empty());
+    assert!((ms(1500)..ms(1501)).contains(&took), "{took:?}");
+    cluster.finish();
+    let expected = [Event::PeerDown(peer), Event::PeerUp(peer)];
+    assert_eq!(events(&cluster[sender]), expected);
+    assert_eq!(cluster[receiver].lengths(), [10]);
+}
+
+#[test]
+fn a_watched_peer_is_down_only_when_it_stops_answering() {
+    let (mut cluster, watcher, _) = pair();
+    watch_peer(&mut cluster, watcher, B);
+    cluster.run_for(ms(30_000));
+    cluster.network.isolate(B);
+    let took = cluster.run_until(|c| c[watcher].seen.len() == 2);
+    assert!((ms(1000)..=ms(1501)).contains(&took), "{took:?}");
+    assert_eq!(events(&cluster[watcher])[1], Event::PeerDown(cluster.ip(B)));
+    cluster.finish();
+}
+
+#[test]
+fn a_peer_whose_port_is_full_is_not_down() {
+    let (mut cluster, sender, receiver) = pair();
+    cluster.set_buffers(receiver, 4096, 4096);
+    cluster.set_reading(receiver, false);
+    cluster.send_all(sender, cluster[receiver].addr, [KIB; 100]);
+    cluster.run_for(ms(30_000));
+    assert_eq!(cluster.counter(A, "peers_down"), 0);
+    cluster.finish();
+}
+
+#[test]
+fn a_paused_node_declares_nobody_down() {
+    let (mut cluster, watcher, _) = pair();
+    watch_peer(&mut cluster, watcher, B);
+    cluster.pause(A, ms(10_000));
+    cluster.run_for(ms(15_000));
+    assert_eq!(cluster.counter(A, "pauses"), 1);
+    assert_eq!(events(&cluster[watcher]), [Event::PeerUp(cluster.ip(B))]);
+    cluster.finish();
+}
+
+#[test]
+fn peer_restarted_comes_between_the_datagrams_of_its_two_lives() {
+    let (mut cluster, old, watcher) = pair();
+    let (to, peer) = (cluster[watcher].addr, cluster.ip(A));
+    watch_peer(&mut cluster, watcher, A);
+    cluster.set_reading(watcher, false);
+    cluster.send(old, to, 10);
+    cluster.run_for(ms(10));
+    cluster.reboot(A, ms(1));
+    cluster.run_for(ms(10));
+    let new = cluster.bind(A, SOURCE_PORT);
+    cluster.send(new, to, 20);
+    cluster.finish();
+    let expected = [
+        datagram(&cluster[old], 10),
+        Seen::Event(Event::PeerRestarted(peer)),
+        datagram(&cluster[new], 20),
+    ];
+    assert_eq!(cluster[watcher].seen[1..], expected);
+}
+
+#[test]
+fn socket_closed_comes_after_its_last_datagram() {
+    for host in [A, B] {
+        let (mut cluster, _, watcher) = pair();
+        let holder = cluster.bind(host, 7000);
+        let (addr, id) = (cluster[holder].addr, cluster[holder].id);
+        cluster.set_buffers(watcher, 4096, 4096);
+        cluster.set_reading(watcher, false);
+        cluster.watch(watcher, Subject::Socket { addr, id });
+        cluster.send_all(holder, cluster[watcher].addr, [KIB; 200]);
+        cluster.die(holder);
+        cluster.run_for(ms(1000));
+        cluster.finish();
+        assert_eq!(cluster[watcher].lengths().len(), 200);
+        let closed = Seen::Event(Event::SocketClosed { addr, id });
+        assert_eq!(cluster[watcher].seen.last(), Some(&closed));
+    }
+}
+
+#[test]
+fn a_socket_is_closed_when_its_host_loses_its_state() {
+    let (mut cluster, watcher, holder) = pair();
+    let (addr, id) = (cluster[holder].addr, cluster[holder].id);
+    cluster.watch(watcher, Subject::Socket { addr, id });
+    cluster.run_for(ms(100));
+    cluster.reboot(B, ms(100));
+    let closed = Event::SocketClosed { addr, id };
+    let took = cluster.run_until(|c| events(&c[watcher]).contains(&closed));
+    assert!(took < ms(1000), "{took:?}");
+    cluster.finish();
+}
