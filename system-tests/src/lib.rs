@@ -5,24 +5,37 @@
 //!
 //! ```text
 //! cargo build --release -p rds-cli
-//! cargo test -p system-tests -- --ignored --test-threads=1
+//! cargo test -p system-tests -- --ignored --test-threads=1 --nocapture
 //! ```
+//!
+//! They print what they measure, and assert only generous bounds on time. They use Debian's
+//! `iproute2`, `ethtool`, `nftables`, `tshark`, `vde-switch` and `vde-wirefilter`.
+//!
+//! | Variable | Meaning | Default |
+//! |---|---|---|
+//! | `RDS_BIN_DIR` | Where `rdsd` and `rds-cli` are | `target/release` |
+//! | `RDS_TEST_KILLS` | How often the crash test kills a daemon | 1000 |
+//! | `RDS_TEST_SEED` | The seed of its choice of victims and moments | 1 |
 //!
 //! Everything here panics on failure, and cleans up when dropped.
 
 mod binaries;
 mod capture;
+mod fault;
 mod network;
 mod node;
 mod process;
+mod stream;
 
 use std::time::{Duration, Instant};
 
 pub use crate::binaries::Binaries;
 pub use crate::capture::Capture;
+pub use crate::fault::{Filter, Tmpfs};
 pub use crate::network::{Family, Host, Network};
 pub use crate::node::{Node, random_loopback};
 pub use crate::process::{Finished, Process, Signal, Usage, run};
+pub use crate::stream::{Sink, Sizes, Source, Stream};
 
 /// How long anything may take. Only a failing test waits this long, so it can be generous.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -34,12 +47,16 @@ pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
 }
 
 fn eventually(mut condition: impl FnMut() -> bool) -> bool {
-    let deadline = Instant::now() + PATIENCE;
+    let start = Instant::now();
     while !condition() {
-        if Instant::now() > deadline {
+        let waited = start.elapsed();
+        if waited > PATIENCE {
             return false;
         }
-        std::thread::sleep(Duration::from_millis(5));
+        // In proportion, so that a wait can be timed to within a few percent.
+        std::thread::sleep(
+            (waited / 32).clamp(Duration::from_micros(200), Duration::from_millis(5)),
+        );
     }
     true
 }

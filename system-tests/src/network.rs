@@ -4,8 +4,14 @@
 use std::ffi::OsStr;
 use std::net::{IpAddr, Ipv6Addr};
 use std::process::Command;
+use std::time::Duration;
 
-use crate::{Binaries, Node, run, wait_until};
+use tempfile::TempDir;
+
+use crate::{Binaries, Node, Process, run, wait_until};
+
+/// In packets. With the default queues, a delayed link loses bursts.
+const DEEP_QUEUE: u32 = 20_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
@@ -20,6 +26,8 @@ pub struct Network {
     mtu: u32,
     offloads: bool,
     hosts: Vec<Host>,
+    /// The programs that carry the links of distant hosts, and where they meet.
+    wires: Vec<([Process; 2], TempDir)>,
 }
 
 impl Network {
@@ -37,6 +45,7 @@ impl Network {
             mtu: 1500,
             offloads: true,
             hosts: Vec::new(),
+            wires: Vec::new(),
         };
         // With snooping, the bridge may drop the first neighbour solicitations.
         ip(&format!(
@@ -60,29 +69,74 @@ impl Network {
     }
 
     pub fn add_host(&mut self) -> Host {
-        let number = u8::try_from(self.hosts.len() + 1).expect("the hosts fit one subnet");
-        let (addr, options) = match self.family {
-            Family::V4 => (IpAddr::from([10, 77, 0, number]), "24"),
-            Family::V6 => (
-                Ipv6Addr::new(0xfd77, 0, 0, 0, 0, 0, 0, number.into()).into(),
-                "64 nodad",
-            ),
-        };
-        let (switch, mtu) = (&self.switch, self.mtu);
-        let (namespace, port) = (format!("{switch}-{number}"), format!("port{number}"));
-        ip(&format!("netns add {namespace}"));
-        let host = Host {
-            namespace: namespace.clone(),
-            addr,
-        };
-        self.hosts.push(host.clone());
-
-        let link = Host::INTERFACE;
+        let (host, port) = self.add_namespace();
+        let (switch, namespace) = (&self.switch, &host.namespace);
+        let (link, mtu) = (Host::INTERFACE, self.mtu);
         ip(&format!(
             "-n {switch} link add {port} mtu {mtu} type veth peer {link} mtu {mtu} netns {namespace}"
         ));
+        self.plug_in(&host, &port);
+        host
+    }
+
+    /// Adds a host whose packets wirefilter holds back in both directions, each for a time of its
+    /// own within `jitter` of `delay`, so that they overtake each other.
+    pub fn add_distant_host(&mut self, delay: Duration, jitter: Duration) -> Host {
+        let (host, port) = self.add_namespace();
+        let ends = [(&self.switch, &*port), (&host.namespace, Host::INTERFACE)];
+        let queue_length = format!("echo {DEEP_QUEUE} >/proc/sys/net/unix/max_dgram_qlen");
+        for (namespace, _) in ends {
+            run(command_in(namespace, "sh").args(["-c", &queue_length])).succeeds();
+        }
+
+        // Each program makes the tap at its own end, and they meet at a Unix socket.
+        let directory = TempDir::with_prefix("rds-wire-").unwrap();
+        let hub = directory.path().join("hub");
+        let mut switch = Process::spawn(
+            command_in(&self.switch, "vde_switch")
+                .args(["--hub", "--tap", &port, "--sock"])
+                .arg(&hub),
+        );
+        switch.wait_until("listening", |_| hub.join("ctl").exists());
+        let plugs = format!("{}:tap://{}", hub.display(), Host::INTERFACE);
+        let delays = format!("{}+{}", delay.as_millis(), jitter.as_millis());
+        let filter = Process::spawn(
+            host.command("wirefilter")
+                .args(["--nofifo", "-v", &plugs, "-d", &delays]),
+        );
+
+        for (namespace, link) in ends {
+            wait_until("the tap exists", || {
+                ip(&format!("-n {namespace} link")).contains(link)
+            });
+            ip(&format!(
+                "-n {namespace} link set {link} txqueuelen {DEEP_QUEUE}"
+            ));
+        }
+        self.plug_in(&host, &port);
+        self.wires.push(([filter, switch], directory));
+        host
+    }
+
+    /// A host with no link yet, and the name for its port on the bridge.
+    fn add_namespace(&mut self) -> (Host, String) {
+        let number = u8::try_from(self.hosts.len() + 1).expect("the hosts fit one subnet");
+        let host = Host {
+            namespace: format!("{}-{number}", self.switch),
+            addr: match self.family {
+                Family::V4 => [10, 77, 0, number].into(),
+                Family::V6 => Ipv6Addr::new(0xfd77, 0, 0, 0, 0, 0, 0, number.into()).into(),
+            },
+        };
+        ip(&format!("netns add {}", host.namespace));
+        self.hosts.push(host.clone());
+        (host, format!("port{number}"))
+    }
+
+    fn plug_in(&self, host: &Host, port: &str) {
+        let (switch, link) = (&self.switch, Host::INTERFACE);
         if !self.offloads {
-            for (namespace, link) in [(switch, &*port), (&namespace, link)] {
+            for (namespace, link) in [(switch, port), (&host.namespace, link)] {
                 ip(&format!(
                     "netns exec {namespace} ethtool -K {link} \
                      tso off gso off gro off tx-udp-segmentation off"
@@ -90,16 +144,15 @@ impl Network {
             }
         }
         ip(&format!("-n {switch} link set {port} master br0 up"));
-        ip(&format!(
-            "-n {namespace} address add {addr}/{options} dev {link}"
-        ));
-        ip(&format!("-n {namespace} link set lo up"));
-        ip(&format!("-n {namespace} link set {link} up"));
+        host.add_address();
+        host.ip("link set lo up");
+        host.ip(&format!("link set {link} up"));
         wait_until("the link is up", || {
-            ip(&format!("-n {namespace} link show {link}")).contains("state UP")
+            // A tap that is up has the state UNKNOWN.
+            let shown = host.ip(&format!("link show {link}"));
+            (shown.contains("state UP") || shown.contains("state UNKNOWN"))
                 && ip(&format!("-n {switch} -d link show {port}")).contains("state forwarding")
         });
-        host
     }
 
     /// Adds `N` hosts, each with a release build of the daemon running.
@@ -141,12 +194,27 @@ impl Host {
 
     /// `program`, to be run on this host. `ip` becomes the program, so the pid is the program's.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command = Command::new("ip");
-        command
-            .args(["netns", "exec", &self.namespace])
-            .arg(program);
-        command
+        command_in(&self.namespace, program)
     }
+
+    /// Runs `ip` with `args` on this host, and returns what it printed.
+    #[track_caller]
+    pub fn ip(&self, args: &str) -> String {
+        ip(&format!("-n {} {args}", self.namespace))
+    }
+
+    /// Puts its address on its link, and with it the route to the other hosts.
+    pub fn add_address(&self) {
+        let (addr, link) = (self.addr, Self::INTERFACE);
+        let options = if addr.is_ipv4() { "24" } else { "64 nodad" };
+        self.ip(&format!("address add {addr}/{options} dev {link}"));
+    }
+}
+
+fn command_in(namespace: &str, program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new("ip");
+    command.args(["netns", "exec", namespace]).arg(program);
+    command
 }
 
 #[track_caller]

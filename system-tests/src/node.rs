@@ -1,10 +1,14 @@
 //! A running `rdsd`, and commands that talk to it.
 
+use std::fs;
 use std::net::{IpAddr, SocketAddr};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use rds_proto::local::{Info, SessionInfo};
+use rds_sock::{DaemonClient, RdsSocket};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -35,39 +39,128 @@ struct Setup {
     addr: IpAddr,
     host: Option<Host>,
     extra_args: Vec<String>,
+    /// Holds nothing but the socket.
     directory: TempDir,
+    state_dir: PathBuf,
+    _state_parent: TempDir,
 }
 
 impl Node {
     /// Starts a daemon on a loopback address, and waits until it is ready.
     pub fn on_loopback(binaries: &Binaries, addr: IpAddr, extra_args: &[&str]) -> Self {
         assert!(addr.is_loopback());
-        Self::start(binaries, addr, None, extra_args)
+        Self::start(binaries, addr, None, None, extra_args)
     }
 
     /// Starts a daemon in a network namespace, and waits until it is ready.
     pub fn on_host(binaries: &Binaries, host: &Host) -> Self {
-        Self::start(binaries, host.addr, Some(host.clone()), &["--insecure"])
+        Self::start(binaries, host.addr, Some(host), None, &["--insecure"])
     }
 
-    fn start(binaries: &Binaries, addr: IpAddr, host: Option<Host>, extra_args: &[&str]) -> Self {
+    /// Like `on_host`, with the daemon's state in `state_dir`.
+    pub fn with_state_in(binaries: &Binaries, host: &Host, state_dir: &Path) -> Self {
+        Self::start(
+            binaries,
+            host.addr,
+            Some(host),
+            Some(state_dir),
+            &["--insecure"],
+        )
+    }
+
+    fn start(
+        binaries: &Binaries,
+        addr: IpAddr,
+        host: Option<&Host>,
+        state_dir: Option<&Path>,
+        extra_args: &[&str],
+    ) -> Self {
+        let [directory, state_parent] =
+            [(); 2].map(|()| TempDir::with_prefix_in("rds-test-", "/dev/shm").unwrap());
         let setup = Setup {
             binaries: binaries.clone(),
             addr,
-            host,
+            host: host.cloned(),
             extra_args: extra_args.iter().map(|&arg| arg.into()).collect(),
-            directory: TempDir::with_prefix_in("rds-test-", "/dev/shm").unwrap(),
+            directory,
+            state_dir: state_dir.map_or_else(|| state_parent.path().join("state"), Path::to_owned),
+            _state_parent: state_parent,
         };
-        Self {
+        let mut node = Self {
             daemon: setup.launch(),
             setup,
-        }
+        };
+        node.wait_until_ready();
+        node
     }
 
     /// Starts the daemon again, on the same socket and state, after it has ended.
     pub fn restart(&mut self) {
+        self.begin_restart();
+        self.wait_until_ready();
+    }
+
+    /// Like `restart`, but returns as soon as the new process is `rdsd`, before it is ready.
+    pub fn begin_restart(&mut self) {
         assert!(!self.daemon.is_running());
         self.daemon = self.setup.launch();
+        self.daemon
+            .wait_until("exec", |daemon| daemon.program() == "rdsd");
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.setup.is_ready()
+    }
+
+    pub fn wait_until_ready(&mut self) {
+        self.daemon.wait_until("ready", |_| self.setup.is_ready());
+    }
+
+    pub fn host(&self) -> &Host {
+        self.setup
+            .host
+            .as_ref()
+            .expect("the node is in a namespace")
+    }
+
+    pub fn state_dir(&self) -> &Path {
+        &self.setup.state_dir
+    }
+
+    /// The room that its state takes, which is less than the size of its sparse files.
+    pub fn state_bytes(&self) -> u64 {
+        let files = fs::read_dir(self.state_dir()).unwrap();
+        files
+            .map(|file| file.unwrap().metadata().unwrap().blocks() * 512)
+            .sum()
+    }
+
+    /// A socket on any free port, whose calls have no timeout to hide a lost wake-up.
+    pub fn bind(&self) -> RdsSocket {
+        RdsSocket::bind_at(self.socket(), 0).unwrap()
+    }
+
+    /// What `info` shows, without the cost of starting a process.
+    pub fn status(&self) -> Info {
+        DaemonClient::connect(Some(&self.socket()))
+            .unwrap()
+            .info()
+            .unwrap()
+    }
+
+    pub fn session_with(&self, peer: &Node) -> SessionInfo {
+        let mut sessions = self.status().sessions.into_iter();
+        sessions
+            .find(|session| session.peer == peer.addr())
+            .expect("the two have a session")
+    }
+
+    pub fn counter(&self, name: &str) -> u64 {
+        let mut counters = self.status().counters.into_iter();
+        counters
+            .find(|counter| counter.name == name)
+            .expect("the counter exists")
+            .value
     }
 
     pub fn addr(&self) -> IpAddr {
@@ -118,11 +211,13 @@ impl Setup {
             .arg("--socket")
             .arg(self.socket())
             .arg("--state-dir")
-            .arg(self.directory.path().join("state"))
+            .arg(&self.state_dir)
             .args(&self.extra_args);
-        let mut daemon = Process::spawn(&mut command);
-        // The path alone could be what a killed daemon left.
-        daemon.wait_until("ready", |_| UnixStream::connect(self.socket()).is_ok());
-        daemon
+        Process::spawn(&mut command)
+    }
+
+    /// The path alone could be what a killed daemon left.
+    fn is_ready(&self) -> bool {
+        UnixStream::connect(self.socket()).is_ok()
     }
 }

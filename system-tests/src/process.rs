@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::FileExt;
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
 use std::time::Duration;
 use std::{fmt, thread};
@@ -137,6 +138,27 @@ impl Process {
         self.finish()
     }
 
+    /// `kill -9`, which must be what ends it.
+    #[track_caller]
+    pub fn kill(&mut self) {
+        self.child.kill().unwrap();
+        let status = self.child.wait().unwrap();
+        let was_killed = status.signal() == Some(Signal::KILL.as_raw());
+        assert!(was_killed, "{} ended by itself: {status}", self.name);
+    }
+
+    /// The name of the program that it is running now.
+    pub fn program(&self) -> String {
+        let name = fs::read_to_string(format!("/proc/{}/comm", self.pid()));
+        name.unwrap_or_default().trim_end().into()
+    }
+
+    /// The most memory that it has had resident, shared mappings included.
+    pub fn peak_resident_bytes(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        status_field(&status, "VmHWM:").unwrap() << 10
+    }
+
     /// The processes that it has started and not yet reaped.
     pub fn children(&self) -> Vec<u32> {
         let is_child = |pid: &u32| {
@@ -195,9 +217,13 @@ fn contents(file: &File) -> Vec<u8> {
 }
 
 fn status_field(status: &str, name: &str) -> Option<u64> {
-    status
-        .lines()
-        .find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
+    status.lines().find_map(|line| {
+        line.strip_prefix(name)?
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()
+    })
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -1,6 +1,11 @@
 //! The release binaries between network namespaces. The crate's documentation says how to run these.
 
+mod bad_network;
+mod crash;
 mod delivery;
+mod full_state;
 mod idle;
+mod isolation;
+mod send_errors;
 mod unprivileged;
 mod wire;
