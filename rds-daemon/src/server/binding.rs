@@ -1,12 +1,15 @@
 //! Making a connection a socket: a new one, a recovered one, or one whose state was lost.
 //!
-//! The reply goes out before the commit that stores the socket. If we die between the two, the client
-//! holds a socket that the next daemon does not know, and has it adopted. The other order would leave
-//! a stored socket that nobody owns.
+//! A bind is answered after the commit that stores it, so a port that a client knows of is kept through
+//! our death. If we die before the answer, nobody holds the socket's claim and the next daemon closes it.
+//!
+//! An adoption is answered before the commit, since the same turn takes from the client's ring. If we die
+//! between the two, the next daemon does not know the socket, and adopts it again.
 
+use std::fs::File;
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rds_ib::Time;
 use rds_proto::datagram::SocketId;
@@ -30,6 +33,39 @@ pub(super) struct Binding<'a> {
     pub client: &'a mut Client,
 }
 
+/// A socket whose client has yet to be told of it.
+#[derive(Debug)]
+pub(super) struct Unannounced {
+    pub id: SocketId,
+    addr: SocketAddr,
+    token: u128,
+    claim: Option<File>,
+    memory: Option<OwnedFd>,
+}
+
+impl Unannounced {
+    pub fn announce(
+        self,
+        client: &mut Client,
+        lifeline: BorrowedFd<'_>,
+    ) -> Result<SocketId, Denial> {
+        let reply = Reply::Bound {
+            addr: self.addr,
+            id: self.id,
+            layout: layout::VERSION,
+            token: self.token,
+        };
+        let descriptors: Vec<_> = std::iter::once(lifeline)
+            .chain(self.claim.as_ref().map(File::as_fd))
+            .chain(self.memory.as_ref().map(OwnedFd::as_fd))
+            .collect();
+        client
+            .send_with(&reply, &descriptors)
+            .map_err(exhausted("pass descriptors"))?;
+        Ok(self.id)
+    }
+}
+
 fn check_layout(asked: u16, used: u16) -> Result<(), Denial> {
     let (oldest, newest) = (OLDEST_LAYOUT, layout::VERSION);
     (oldest..=newest)
@@ -47,10 +83,10 @@ fn exhausted(action: &str) -> impl Fn(io::Error) -> Denial {
 }
 
 impl Binding<'_> {
-    pub fn bind(mut self, port: u16, newest_layout: u16) -> Result<SocketId, Denial> {
+    pub fn bind(mut self, port: u16, newest_layout: u16) -> Result<Unannounced, Denial> {
         check_layout(newest_layout, newest_layout.min(layout::VERSION))?;
         let (mapping, memory) = Mapping::create().map_err(exhausted("make a socket's rings"))?;
-        self.open(port, Some(memory.as_fd()), |node, owner| {
+        self.open(port, Some(memory), |node, owner| {
             node.bind(port, owner, mapping)
         })
     }
@@ -60,9 +96,11 @@ impl Binding<'_> {
         if addr.ip() != self.node.addr() {
             return Err(Denial::OtherAddress(self.node.addr()));
         }
-        self.open(addr.port(), None, |node, owner| {
+        let socket = self.open(addr.port(), None, |node, owner| {
             node.adopt(addr.port(), owner, mapping)
-        })
+        })?;
+        let id = socket.id;
+        (socket.announce(self.client, self.lifeline)).inspect_err(|_| self.discard(id))
     }
 
     pub fn reattach(mut self, id: SocketId, token: u128, layout: u16) -> Result<SocketId, Denial> {
@@ -70,12 +108,14 @@ impl Binding<'_> {
         let (port, _) = (self.node.detached_owner(id))
             .filter(|(_, owner)| owner.token == token)
             .ok_or(Denial::UnknownSocket)?;
-        self.confirm(
+        let socket = Unannounced {
             id,
-            SocketAddr::new(self.node.addr(), port),
+            addr: SocketAddr::new(self.node.addr(), port),
             token,
-            &[self.lifeline],
-        )?;
+            claim: None,
+            memory: None,
+        };
+        socket.announce(self.client, self.lifeline)?;
         self.node.attach(id, mapping);
         Ok(id)
     }
@@ -95,9 +135,9 @@ impl Binding<'_> {
     fn open(
         &mut self,
         port: u16,
-        memory: Option<BorrowedFd<'_>>,
+        memory: Option<OwnedFd>,
         make: impl FnOnce(&mut RealNode, Owner) -> Result<(SocketId, SocketAddr), Denial>,
-    ) -> Result<SocketId, Denial> {
+    ) -> Result<Unannounced, Denial> {
         if let Some(holder) = self.node.socket_at(port) {
             self.claims.check(self.now, self.node, holder);
         }
@@ -110,40 +150,21 @@ impl Binding<'_> {
             },
         )
         .map_err(name_holder)?;
-        let confirmed = self
-            .claims
-            .issue(id)
+        let claim = (self.claims.issue(id))
             .map_err(exhausted("record a socket's owner"))
-            .and_then(|claim| {
-                let descriptors: Vec<_> = [self.lifeline, claim.as_fd()]
-                    .into_iter()
-                    .chain(memory)
-                    .collect();
-                self.confirm(id, addr, token, &descriptors)
-            });
-        if confirmed.is_err() {
-            self.node.discard(id);
-            self.claims.revoke(id);
-        }
-        confirmed.map(|()| id)
+            .inspect_err(|_| self.discard(id))?;
+        Ok(Unannounced {
+            id,
+            addr,
+            token,
+            claim: Some(claim),
+            memory,
+        })
     }
 
-    fn confirm(
-        &mut self,
-        id: SocketId,
-        addr: SocketAddr,
-        token: u128,
-        descriptors: &[BorrowedFd<'_>],
-    ) -> Result<(), Denial> {
-        let reply = Reply::Bound {
-            addr,
-            id,
-            layout: layout::VERSION,
-            token,
-        };
-        self.client
-            .send_with(&reply, descriptors)
-            .map_err(exhausted("pass descriptors"))
+    fn discard(&mut self, id: SocketId) {
+        self.node.discard(id);
+        self.claims.revoke(id);
     }
 }
 

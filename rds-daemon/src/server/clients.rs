@@ -14,7 +14,7 @@ use rds_proto::local::{Denial, FrameError, Info, Reply, Request};
 use slab::Slab;
 
 use super::RealNode;
-use super::binding::Binding;
+use super::binding::{Binding, Unannounced};
 use super::claims::Claims;
 use super::client::{Client, Reading};
 use super::peer_credentials::peer_credentials;
@@ -44,6 +44,8 @@ pub(super) struct Clients {
     table: Slab<Client>,
     by_socket: HashMap<SocketId, usize>,
     ready: VecDeque<usize>,
+    /// This turn's binds, by client.
+    unannounced: Vec<(usize, Unannounced)>,
     unsent_bytes: usize,
     /// Given up for a moment when there are no more, so that a newcomer can be told so.
     spare_descriptor: Option<File>,
@@ -59,6 +61,7 @@ impl Clients {
             table: Slab::new(),
             by_socket: HashMap::new(),
             ready: VecDeque::new(),
+            unannounced: Vec::new(),
             unsent_bytes: 0,
             spare_descriptor: File::open("/").ok(),
             log_limit: LogLimit::default(),
@@ -183,7 +186,7 @@ impl Clients {
         }
     }
 
-    /// None means that the client is now a socket, and has been told so.
+    /// None means that the client is now a socket, and is told so by the end of the turn.
     fn answer(
         &mut self,
         key: usize,
@@ -203,7 +206,11 @@ impl Clients {
                 "too many of its replies are unread".into(),
             )),
             Request::Info => return Some(Reply::Info((service.info)(service.node))),
-            Request::Bind { port, layout } => binding.bind(port, layout),
+            Request::Bind { port, layout } => binding.bind(port, layout).map(|socket| {
+                let id = socket.id;
+                self.unannounced.push((key, socket));
+                id
+            }),
             Request::Reattach { id, token, layout } => binding.reattach(id, token, layout),
             Request::Adopt { addr, layout } => binding.adopt(addr, layout),
         };
@@ -234,6 +241,17 @@ impl Clients {
     fn remove(&mut self, key: usize) -> Reading {
         self.unsent_bytes -= self.table.remove(key).unsent_bytes();
         Reading::Ended
+    }
+
+    /// Answers the binds that the turn has committed. It must precede `pass_on`, which removes clients.
+    pub fn announce_binds(&mut self, now: Time, node: &mut RealNode, lifeline: BorrowedFd<'_>) {
+        while let Some((key, socket)) = self.unannounced.pop() {
+            let id = socket.id;
+            if let Err(denial) = socket.announce(&mut self.table[key], lifeline) {
+                self.flush(key, Some(&Reply::Denied(denial)));
+                node.hang_up(now, id);
+            }
+        }
     }
 
     /// Tells clients what the turn has committed.

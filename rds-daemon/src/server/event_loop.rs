@@ -231,6 +231,7 @@ impl Daemon {
         self.node
             .set_patience(if may_spin { SPIN_TIME } else { Duration::ZERO });
         let worked = self.node.turn(now, &mut self.hca);
+        self.clients.announce_binds(now, &mut self.node, lifeline);
         self.clients.pass_on(&mut self.node, &self.claims);
         worked
     }
