@@ -15,8 +15,8 @@ use rds_proto::local::{
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags,
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
 
 use crate::os::paths;
@@ -60,7 +60,30 @@ impl DaemonClient {
     }
 
     fn connect_to(path: &Path) -> io::Result<Self> {
-        let stream = UnixStream::connect(path)?;
+        Self::open(path, SocketFlags::empty())
+    }
+
+    /// Fails at once where `connect` would wait: at a daemon whose backlog of callers is full.
+    pub(crate) fn try_connect(path: &Path) -> io::Result<Self> {
+        Self::open(path, SocketFlags::NONBLOCK)
+    }
+
+    fn open(path: &Path, flags: SocketFlags) -> io::Result<Self> {
+        let (family, flags) = (AddressFamily::UNIX, flags | SocketFlags::CLOEXEC);
+        let stream = UnixStream::from(rustix::net::socket_with(
+            family,
+            SocketType::STREAM,
+            flags,
+            None,
+        )?);
+        // This one also limits the wait for room in the backlog.
+        stream.set_write_timeout(Some(REPLY_TIMEOUT))?;
+        let address = SocketAddrUnix::new(path)?;
+        retry_on_intr(|| rustix::net::connect(&stream, &address)).map_err(|errno| match errno {
+            Errno::AGAIN => io::Error::new(ErrorKind::TimedOut, "it is not taking calls"),
+            _ => errno.into(),
+        })?;
+        stream.set_nonblocking(false)?;
         stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
         // The next daemon must be found there even after a change of directory.
         Ok(Self {

@@ -50,9 +50,12 @@ enum Stage {
     Searching {
         next_try: u64,
     },
-    Asking(DaemonClient),
-    /// A daemon that knew nothing of the socket must hear of these watches.
-    Rewatching(Vec<Subject>),
+    Asking {
+        daemon: DaemonClient,
+        /// Keeps numbers free for the descriptors in the answer, which the kernel would otherwise drop.
+        spares: [OwnedFd; 2],
+    },
+    Rewatching,
     Ended(Ending),
 }
 
@@ -65,6 +68,8 @@ pub(super) struct Attachment {
     memory_file: OwnedFd,
     /// A locked file. While we hold it, a daemon knows that we are alive, and keeps our port.
     claim: OwnedFd,
+    /// The watches that were lost with a daemon's state, and are not yet in the ring again.
+    lost_watches: Vec<Subject>,
     retry_timer: Option<OwnedFd>,
 }
 
@@ -81,6 +86,7 @@ impl Attachment {
             token: Some(token),
             memory_file,
             claim,
+            lost_watches: Vec::new(),
             retry_timer: None,
         }
     }
@@ -141,8 +147,8 @@ impl RdsSocket {
         });
         let answerer = match &lock(&self.attachment).stage {
             Stage::Attached | Stage::Ended(_) => return Ok(()),
-            Stage::Asking(daemon) => Some(daemon.stream()),
-            Stage::Searching { .. } | Stage::Rewatching(_) => None,
+            Stage::Asking { daemon, .. } => Some(daemon.stream()),
+            Stage::Searching { .. } | Stage::Rewatching => None,
         };
         match answerer {
             // A restart of the daemon should not surface as an interrupted call.
@@ -164,16 +170,19 @@ impl RdsSocket {
         attachment.stage = match std::mem::replace(&mut attachment.stage, search) {
             Stage::Attached if !self.is_attached() => self.leave_daemon(),
             Stage::Searching { next_try } if next_try <= now => match self.ask(attachment) {
-                Ok(daemon) => Stage::Asking(daemon),
+                Ok(asking) => asking,
                 Err(_) => return false,
             },
-            Stage::Asking(daemon) if daemon.has_answered() => {
+            Stage::Asking { daemon, spares } if daemon.has_answered() => {
+                drop(spares);
                 match self.take_answer(attachment, daemon) {
                     Some(stage) => stage,
                     None => return false,
                 }
             }
-            Stage::Rewatching(mut subjects) => {
+            Stage::Rewatching if !self.lifeline.is_held() => self.leave_daemon(),
+            Stage::Rewatching => {
+                let subjects = &mut attachment.lost_watches;
                 let rewatch = |subject: &mut Subject| {
                     self.with_sender(|sender| sender.watch(&self.memory, *subject, true))
                         .is_ok()
@@ -182,7 +191,7 @@ impl RdsSocket {
                 if subjects.is_empty() {
                     self.resume(attachment);
                 } else {
-                    attachment.stage = Stage::Rewatching(subjects);
+                    attachment.stage = Stage::Rewatching;
                 }
                 return false;
             }
@@ -208,8 +217,10 @@ impl RdsSocket {
         }
     }
 
-    fn ask(&self, attachment: &Attachment) -> Result<DaemonClient> {
-        let daemon = DaemonClient::connect(Some(&attachment.daemon_path))?;
+    fn ask(&self, attachment: &Attachment) -> Result<Stage> {
+        let spare = || attachment.memory_file.try_clone().map_err(Error::Io);
+        let spares = [spare()?, spare()?];
+        let daemon = DaemonClient::try_connect(&attachment.daemon_path).map_err(Error::Io)?;
         let (addr, layout) = (self.addr, layout::VERSION);
         let request = match attachment.token {
             Some(token) => Request::Reattach {
@@ -224,7 +235,7 @@ impl RdsSocket {
             .map_err(Error::Io)?;
         // If this fails the daemon has hung up, which reading its answer finds.
         let _ = daemon.send(&request, Some(attachment.memory_file.as_fd()));
-        Ok(daemon)
+        Ok(Stage::Asking { daemon, spares })
     }
 
     /// None means to ask again later.
@@ -246,16 +257,15 @@ impl RdsSocket {
                         "its descriptors could not be received".into(),
                     )));
                 }
-                let adopted = attachment.token.replace(token).is_none();
+                if attachment.token.replace(token).is_none() {
+                    attachment.lost_watches = lock(&self.watched).iter().copied().collect();
+                }
                 if let Some(claim) = descriptors.next() {
                     attachment.claim = claim;
                 }
                 self.id.store(id.to_bits(), Relaxed);
                 self.doorbell.replace(stream);
-                let watched = lock(&self.watched);
-                return Some(Stage::Rewatching(
-                    watched.iter().copied().filter(|_| adopted).collect(),
-                ));
+                return Some(Stage::Rewatching);
             }
             Ok(Reply::Denied(Denial::UnknownSocket)) if attachment.token.is_some() => {
                 attachment.token = None;
