@@ -1,0 +1,15 @@
+//! `RdsSocket` against real daemons, on loopback addresses and as an ordinary user.
+
+mod bad_clients;
+mod congestion;
+mod datagrams;
+mod descriptor;
+mod directories;
+mod events;
+mod fates;
+mod lifecycle;
+mod lost_state;
+mod restart;
+mod restart_under_load;
+mod support;
+mod versions;
