@@ -1,5 +1,6 @@
 //! The calls that send and receive.
 
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Instant;
 
@@ -195,9 +196,9 @@ fn a_signal_handler_interrupts_a_timed_receive_and_nothing_is_lost() {
     in_own_process(|| {
         let host = Host::killable();
         let socket = host.bind(7);
-        signal_hook::flag::register(libc::SIGUSR1, Default::default()).unwrap();
+        signal_hook::flag::register(libc::SIGUSR1, Arc::default()).unwrap();
         thread::scope(|scope| {
-            let (tell, told) = std::sync::mpsc::channel();
+            let (tell, told) = mpsc::channel();
             let socket = &socket;
             let reader = blocked(scope, move || {
                 tell.send(rustix::thread::gettid()).unwrap();
