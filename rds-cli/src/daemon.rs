@@ -4,12 +4,15 @@ use std::env;
 use std::io::{self, IsTerminal};
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Parser;
 use rds_daemon::{Config, Daemon};
+use rustix::process::{Resource, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
 
 use crate::failure::{Failure, Result};
+use crate::units::parse_duration;
 use crate::wait::Interrupt;
 
 /// The Reliable Datagram Sockets daemon: one for each host
@@ -40,6 +43,11 @@ pub struct Args {
     /// Serve an address other than loopback, with no authentication or encryption
     #[arg(long)]
     insecure: bool,
+
+    /// How long a peer that owes an answer may be silent before it is reported down, from 100ms
+    /// to 1h [default: 1.5s]
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
+    down_after: Option<Duration>,
 }
 
 impl Args {
@@ -47,6 +55,7 @@ impl Args {
     pub fn start(self) -> Result<Daemon> {
         let config = self.into_config()?;
         start_logging()?;
+        raise_descriptor_limit();
         // Whoever sees the socket appear may signal at once, before the daemon listens for it.
         let early_signal = Interrupt::catch()?;
         let mut daemon = Daemon::start(&config)?;
@@ -74,7 +83,17 @@ impl Args {
         config.socket = self.socket;
         config.state_dir = self.state_dir;
         config.insecure = self.insecure;
+        config.down_after = self.down_after.unwrap_or(config.down_after);
         Ok(config)
+    }
+}
+
+/// Each client costs a descriptor, and the usual soft limit of 1,024 only protects `select`.
+fn raise_descriptor_limit() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, limit) {
+        tracing::warn!(%error, "cannot raise the limit on open files, so fewer sockets will fit");
     }
 }
 

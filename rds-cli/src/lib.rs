@@ -1,5 +1,6 @@
 //! The code behind the `rdsd` and `rds-cli` binaries. `docs/cli.md` is their manual.
 
+mod absence;
 mod commands;
 mod daemon;
 mod endpoint;

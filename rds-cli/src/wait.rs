@@ -48,6 +48,11 @@ impl Interrupt {
         self.raised.load(Ordering::SeqCst)
     }
 
+    /// Makes `check` fail from now on, as a signal would.
+    pub fn raise(&self) {
+        self.raised.store(true, Ordering::SeqCst);
+    }
+
     /// Fails once a signal has come.
     pub fn check(&self) -> Result<()> {
         if self.is_raised() {

@@ -51,7 +51,7 @@ enum Command {
     /// Measure throughput and latency
     #[command(subcommand)]
     Bench(bench::Command),
-    /// Start two daemons on loopback, measure them, and clean up
+    /// Start two daemons on loopback, measure them, put them through faults, and clean up
     Demo,
     #[command(name = demo::DAEMON_COMMAND, hide = true)]
     DemoDaemon(demo::DaemonArgs),

@@ -10,6 +10,7 @@ use rds_sock::{MAX_DATAGRAM_BYTES, RdsSocket};
 use serde::Serialize;
 
 use super::Globals;
+use crate::absence::Absence;
 use crate::endpoint::Host;
 use crate::failure::{Failure, Result};
 use crate::output::{Format, notice};
@@ -45,6 +46,7 @@ pub fn run(args: Args, globals: &Globals) -> Result<()> {
     let interrupt = Interrupt::catch()?;
     // Nobody would read the answers to pings that outlived this process.
     socket.set_linger(Duration::ZERO)?;
+    socket.set_nonblocking(true)?;
 
     let mut pinger = Pinger {
         socket,
@@ -53,18 +55,22 @@ pub fn run(args: Args, globals: &Globals) -> Result<()> {
         buffer: vec![0; MAX_DATAGRAM_BYTES],
         unanswered: VecDeque::new(),
         tally: Tally::default(),
+        absence: Absence::default(),
     };
     let outcome = pinger.ping(&args, &interrupt);
     globals.format().print(&pinger.tally.summary(target.ip()))?;
     outcome?;
 
+    if pinger.absence.is_on() && !interrupt.is_raised() && !pinger.is_complete(&args) {
+        return Err(pinger.absence.explain(Failure::new("timed out")));
+    }
     if pinger.tally.answered == 0 {
-        return Err(
+        return Err(pinger.absence.explain(
             Failure::new(format!("no answer from {}", target.ip())).hint(
                 "check that rdsd runs there with that --addr and this host's --port, \
              and that no firewall drops that UDP port",
             ),
-        );
+        ));
     }
     Ok(())
 }
@@ -77,6 +83,7 @@ struct Pinger {
     /// When each was sent, oldest first. Answers are empty, but come in order.
     unanswered: VecDeque<Instant>,
     tally: Tally,
+    absence: Absence,
 }
 
 impl Pinger {
@@ -87,11 +94,27 @@ impl Pinger {
             self.take_answers()?;
             let now = Instant::now();
             let all_sent = Some(self.tally.sent) == args.count;
+            if self.is_complete(args) {
+                break;
+            }
+            if self.absence.observe(&self.socket) {
+                if self.absence.has_lasted(args.count.and(Some(args.timeout))) {
+                    break;
+                }
+                // The socket wakes us often while it looks for the daemon.
+                interrupt.sleep_on(&self.socket, None)?;
+                continue;
+            }
             let may_send = !all_sent && self.unanswered.len() < MAX_UNANSWERED;
             if may_send && now >= next_ping {
-                self.socket.send_to(&[], self.target)?;
-                self.unanswered.push_back(now);
-                self.tally.sent += 1;
+                match self.socket.send_to(&[], self.target) {
+                    Ok(_) => {
+                        self.unanswered.push_back(now);
+                        self.tally.sent += 1;
+                    }
+                    Err(error) if wait::is_transient(&error) => {}
+                    Err(error) => return Err(error.into()),
+                }
                 next_ping = now + args.interval;
                 continue;
             }
@@ -118,6 +141,10 @@ impl Pinger {
             interrupt.sleep_on(&self.socket, wake_at)?;
         }
         Ok(())
+    }
+
+    fn is_complete(&self, args: &Args) -> bool {
+        Some(self.tally.sent) == args.count && self.unanswered.is_empty()
     }
 
     fn take_answers(&mut self) -> Result<()> {

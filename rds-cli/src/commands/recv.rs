@@ -6,6 +6,7 @@ use humantime::format_duration;
 use rds_sock::{MAX_DATAGRAM_BYTES, RdsSocket};
 
 use super::Globals;
+use crate::absence::Absence;
 use crate::failure::{Failure, Result};
 use crate::output::DatagramPrinter;
 use crate::units::{counted, grouped, parse_duration};
@@ -46,6 +47,7 @@ pub fn run(args: Args, globals: &Globals) -> Result<()> {
         buffer: vec![0; MAX_DATAGRAM_BYTES],
         wanted: args.count,
         received: 0,
+        absence: Absence::default(),
     };
     let deadline = args.timeout.map(|timeout| Instant::now() + timeout);
     let outcome = receiver
@@ -63,7 +65,7 @@ pub fn run(args: Args, globals: &Globals) -> Result<()> {
         grouped(received),
         counted(wanted, "datagram")
     ));
-    Err(match args.timeout {
+    Err(receiver.absence.explain(match args.timeout {
         Some(timeout) if !interrupt.is_raised() => shortfall
             .caused_by(format!("the timeout of {} ended", format_duration(timeout)))
             .hint(format!(
@@ -71,7 +73,7 @@ pub fn run(args: Args, globals: &Globals) -> Result<()> {
                 socket.local_addr()
             )),
         _ => shortfall.caused_by("interrupted"),
-    })
+    }))
 }
 
 struct Receiver<'a> {
@@ -80,6 +82,7 @@ struct Receiver<'a> {
     buffer: Vec<u8>,
     wanted: Option<u64>,
     received: u64,
+    absence: Absence,
 }
 
 impl Receiver<'_> {
@@ -87,6 +90,7 @@ impl Receiver<'_> {
         while self.wants_more() && !interrupt.is_raised() && !wait::has_passed(deadline) {
             if self.print_one()?.is_none() {
                 self.printer.flush()?;
+                self.absence.observe(self.socket);
                 interrupt.sleep_on(self.socket, deadline)?;
             }
         }

@@ -1,7 +1,8 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::process::Command;
 
-use system_tests::{Node, Process, Signal, random_loopback, run};
+use rds_sock::RdsSocket;
+use system_tests::{Node, Process, Signal, random_loopback, run, wait_until};
 use tempfile::TempDir;
 
 use crate::{binaries, cli, node};
@@ -150,4 +151,41 @@ fn log_goes_to_standard_error_without_colour_at_the_chosen_level() {
     run(rdsd(&directory(), &["--addr", &addr]).env("RDS_LOG", "loud"))
         .exits(2)
         .says(&["loud", "debug"]);
+}
+
+#[test]
+fn down_after_sets_how_long_a_peer_may_be_silent() {
+    let [hasty, patient] = ["100ms", "1h"]
+        .map(|time| Node::on_loopback(&binaries(), random_loopback(), &["--down-after", time]));
+    let silent = format!("{}:4000", random_loopback());
+    let by_default = node();
+    let _senders = [&patient, &hasty, &by_default]
+        .map(|node| Process::spawn(&mut node.cli(&["send", &silent, "hello"])));
+    for node in [&hasty, &by_default] {
+        wait_until("the peer is down", || node.counter("peers_down") == 1);
+    }
+    assert_eq!(patient.counter("peers_down"), 0);
+
+    let addr = random_loopback().to_string();
+    run(&mut rdsd(
+        &directory(),
+        &["--addr", &addr, "--down-after", "1ms"],
+    ))
+    .exits(1)
+    .says(&["between 100 ms and an hour"]);
+}
+
+#[test]
+fn low_soft_limit_on_open_files_does_not_limit_the_sockets() {
+    let directory = directory();
+    let socket = directory.path().join("rds.sock");
+    let mut limited = Command::new("sh");
+    limited
+        .args(["-c", r#"ulimit -S -n 32 && exec "$@""#, "sh"])
+        .arg(binaries().rdsd)
+        .args(["--addr", &random_loopback().to_string(), "--socket"])
+        .arg(&socket);
+    let _daemon = start(limited, &directory);
+    let sockets: Result<Vec<_>, _> = (0..64).map(|_| RdsSocket::bind_at(&socket, 0)).collect();
+    assert_eq!(sockets.unwrap().len(), 64);
 }

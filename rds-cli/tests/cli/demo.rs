@@ -44,15 +44,37 @@ impl Demo {
 }
 
 #[test]
-fn demo_measures_two_daemon_processes_and_cleans_up() {
+fn demo_measures_two_daemons_puts_them_through_faults_and_cleans_up() {
     let mut demo = Demo::start(&["demo", "--json"]);
     let acts = demo.process.finish().succeeds().json_lines();
     let names: Vec<_> = acts.iter().map(|act| &act["act"]).collect();
-    assert_eq!(names, ["small_stream", "large_stream", "round_trip"]);
+    assert_eq!(names[..3], ["small_stream", "large_stream", "round_trip"]);
+    assert_eq!(
+        names[3..],
+        [
+            "packet_loss",
+            "partition",
+            "sender_killed",
+            "receiver_killed"
+        ]
+    );
+    assert!(acts.iter().all(|act| act["messages"].as_u64() > Some(0)));
     assert!(
-        acts.iter()
+        acts[..3]
+            .iter()
             .all(|act| act["messages_per_s"].as_f64() > Some(0.0))
     );
+    assert!(
+        acts[3..5]
+            .iter()
+            .all(|act| act["packets_dropped"].as_u64() > Some(0))
+    );
+    for stoppage in &acts[4..] {
+        assert!(
+            stoppage["longest_pause_us"].as_f64() > Some(100e3),
+            "{stoppage}"
+        );
+    }
     assert_eq!(acts[1]["size"], 1 << 20);
     assert!(acts[2]["rtt_us"]["p50"].as_f64() > Some(0.0));
     demo.assert_cleaned_up();
@@ -69,15 +91,17 @@ fn interrupted_demo_cleans_up() {
 
 #[test]
 fn demo_whose_daemon_dies_says_so_and_cleans_up() {
-    let mut demo = Demo::start(&["demo"]);
-    demo.process.wait_for_stdout("datagrams/s of 64 B");
-    let pid = demo.daemons[1];
-    kill_process(Pid::from_raw(pid as i32).unwrap(), Signal::KILL).unwrap();
-    demo.process
-        .finish()
-        .exits(1)
-        .says(&[&format!("(pid {pid}) ended early")]);
-    demo.assert_cleaned_up();
+    for victim in 0..2 {
+        let mut demo = Demo::start(&["demo"]);
+        demo.process.wait_for_stdout("datagrams/s of 64 B");
+        let pid = demo.daemons[victim];
+        kill_process(Pid::from_raw(pid as i32).unwrap(), Signal::KILL).unwrap();
+        demo.process
+            .finish()
+            .exits(1)
+            .says(&[&format!("(pid {pid}) ended early")]);
+        demo.assert_cleaned_up();
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::io;
 
 use serde_json::Value;
-use system_tests::{Process, Signal, run};
+use system_tests::{Process, run};
 
 use crate::{cli, node};
 
@@ -21,17 +21,6 @@ fn missing_daemon_is_named_by_every_command() {
             .exits(1)
             .says(&["error: ", "/nonexistent/rds.sock", "hint: ", "rdsd"]);
     }
-}
-
-#[test]
-fn daemon_that_stops_is_named_by_a_waiting_command() {
-    let mut a = node();
-    let mut recv = a.listen(&["recv", "4000"]);
-    let mut send = Process::spawn(&mut a.cli(&["send", &a.dest(4000), "hello", "--reply"]));
-    recv.wait_for_stdout("hello");
-    a.daemon.stop(Signal::TERM);
-    recv.finish().exits(1).says(&["daemon", "hint: "]);
-    send.finish().exits(1).says(&["daemon", "hint: "]);
 }
 
 #[test]

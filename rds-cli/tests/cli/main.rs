@@ -7,6 +7,7 @@ mod errors;
 mod info;
 mod ping;
 mod recv;
+mod restart;
 mod send;
 
 use std::net::SocketAddr;
@@ -58,7 +59,7 @@ fn deliver(node: &Node, datagrams: &[&[u8]]) {
     socket.flush_timeout(PATIENCE).unwrap();
 }
 
-/// Answers each datagram to `port` with itself, for as long as the daemon runs.
+/// Answers each datagram to `port` with itself, until none has come for a long time.
 fn echo(node: &Node, port: u16) {
     let socket = bind(node, port);
     thread::spawn(move || -> Result<(), rds_sock::Error> {

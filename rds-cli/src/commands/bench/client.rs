@@ -11,6 +11,7 @@ use rds_sock::{Error, MAX_DATAGRAM_BYTES, RdsSocket};
 use super::control::{Control, Count};
 use super::measurement::Measurement;
 use super::payload::{self, Payload};
+use crate::absence::Absence;
 use crate::failure::{Failure, Result};
 use crate::units::{counted, grouped};
 use crate::wait::{self, Interrupt};
@@ -29,6 +30,7 @@ pub struct Client<'a> {
     server: SocketAddr,
     interrupt: &'a Interrupt,
     buffer: Vec<u8>,
+    absence: Absence,
 }
 
 impl<'a> Client<'a> {
@@ -46,6 +48,7 @@ impl<'a> Client<'a> {
             server,
             interrupt,
             buffer: vec![0; MAX_DATAGRAM_BYTES],
+            absence: Absence::default(),
         })
     }
 
@@ -61,6 +64,7 @@ impl<'a> Client<'a> {
                 self.send(payload.numbered(sequence))?;
             }
             sent += burst;
+            self.absence.observe(self.socket);
             self.check()?;
         }
         Ok(Measurement::new(size, self.finish(sent)?, None))
@@ -86,6 +90,7 @@ impl<'a> Client<'a> {
                 )));
             }
             nanos.saturating_record((now - sent_at).as_nanos() as u64);
+            self.absence.observe(self.socket);
             self.interrupt.check()?;
             if now >= end {
                 return Ok(Measurement::new(
@@ -136,7 +141,7 @@ impl<'a> Client<'a> {
         self.recv().map(Control::decode)
     }
 
-    fn send(&self, datagram: &[u8]) -> Result<()> {
+    fn send(&mut self, datagram: &[u8]) -> Result<()> {
         let mut waited = Duration::ZERO;
         while let Err(error) = self.socket.send_to(datagram, self.server) {
             self.keep_waiting(error, &mut waited)?;
@@ -157,12 +162,15 @@ impl<'a> Client<'a> {
 
     /// Fails unless the call that gave `error` is worth making again.
     #[cold]
-    fn keep_waiting(&self, error: Error, waited: &mut Duration) -> Result<()> {
+    fn keep_waiting(&mut self, error: Error, waited: &mut Duration) -> Result<()> {
         self.check()?;
         if !wait::is_transient(&error) {
             return Err(error.into());
         }
-        *waited += SLICE;
+        // The server is not to blame for the time that our own daemon is away.
+        if !self.absence.observe(self.socket) {
+            *waited += SLICE;
+        }
         if *waited < SILENCE_LIMIT {
             return Ok(());
         }

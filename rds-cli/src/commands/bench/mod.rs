@@ -3,7 +3,7 @@
 mod client;
 mod control;
 mod measurement;
-mod payload;
+pub mod payload;
 mod server;
 
 use std::sync::Arc;

@@ -4,6 +4,7 @@
 //! It stops when its standard input closes, which the kernel sees to however the demo ends.
 
 use std::net::Ipv4Addr;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -18,9 +19,9 @@ use crate::wait::Interrupt;
 
 pub const DAEMON_COMMAND: &str = "demo-daemon";
 
-/// The longest that a daemon may take to start or to stop.
-const TRANSITION_LIMIT: Duration = Duration::from_secs(10);
-const POLL_INTERVAL: Duration = Duration::from_millis(2);
+/// The longest that any step of the demo may take.
+const PATIENCE: Duration = Duration::from_secs(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Debug, clap::Args)]
 pub struct DaemonArgs {
@@ -53,25 +54,39 @@ impl Cluster {
         let (b, c) = (fastrand::u8(1..255), fastrand::u8(..));
         let spawn = |d| Node::spawn(Ipv4Addr::new(127, b, c, d), directory.path());
         let mut cluster = Self {
-            nodes: [spawn(1)?, spawn(2)?],
+            nodes: [spawn(10)?, spawn(20)?],
             directory,
         };
 
-        let deadline = Instant::now() + TRANSITION_LIMIT;
-        while let Some(late) = cluster.nodes.iter().find(|node| !node.socket.exists()) {
-            if Instant::now() > deadline {
-                return Err(Failure::new(format!(
-                    "the daemon on {late} did not become ready"
-                )));
-            }
-            interrupt.check()?;
-            cluster.check_alive()?;
-            thread::sleep(POLL_INTERVAL);
-        }
+        let sockets = cluster.nodes.each_ref().map(|node| node.socket.clone());
+        cluster.wait_until("the daemons to be ready", interrupt, || {
+            sockets
+                .iter()
+                .all(|socket| UnixStream::connect(socket).is_ok())
+        })?;
         Ok(cluster)
     }
 
-    pub fn check_alive(&mut self) -> Result<()> {
+    /// Waits for `condition`, unless a signal comes or a daemon dies first.
+    pub fn wait_until(
+        &mut self,
+        what: &str,
+        interrupt: &Interrupt,
+        mut condition: impl FnMut() -> bool,
+    ) -> Result<()> {
+        let deadline = Instant::now() + PATIENCE;
+        while !condition() {
+            interrupt.check()?;
+            self.check_alive()?;
+            if Instant::now() > deadline {
+                return Err(Failure::new(format!("timed out waiting for {what}")));
+            }
+            thread::sleep(POLL_INTERVAL);
+        }
+        Ok(())
+    }
+
+    fn check_alive(&mut self) -> Result<()> {
         for node in &mut self.nodes {
             if let Some(status) = node.process.try_wait()? {
                 return Err(Failure::new(format!("the daemon on {node} ended early"))
@@ -118,15 +133,17 @@ fn make_directory() -> Result<TempDir> {
 }
 
 pub struct Node {
-    addr: Ipv4Addr,
+    pub addr: Ipv4Addr,
     pub socket: PathBuf,
+    command: Command,
     process: Child,
 }
 
 impl Node {
     fn spawn(addr: Ipv4Addr, directory: &Path) -> Result<Self> {
         let socket = directory.join(format!("{addr}.sock"));
-        let process = Command::new(env::current_exe().context("cannot find this program")?)
+        let mut command = Command::new(env::current_exe().context("cannot find this program")?);
+        command
             .args([DAEMON_COMMAND, "--", "--addr", &addr.to_string()])
             .arg("--socket")
             .arg(&socket)
@@ -136,19 +153,27 @@ impl Node {
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             // Ctrl-C then reaches only the demo, which takes things down in order.
-            .process_group(0)
-            .spawn()
-            .context("cannot start a daemon")?;
+            .process_group(0);
         Ok(Self {
             addr,
             socket,
-            process,
+            process: command.spawn().context("cannot start a daemon")?,
+            command,
         })
+    }
+
+    /// `kill -9`, then after `outage` a new daemon on the same state.
+    pub fn kill_and_restart(&mut self, outage: Duration) -> Result<()> {
+        self.process.kill()?;
+        self.process.wait()?;
+        thread::sleep(outage);
+        self.process = self.command.spawn().context("cannot restart a daemon")?;
+        Ok(())
     }
 
     fn stop(&mut self) -> io::Result<std::process::ExitStatus> {
         drop(self.process.stdin.take());
-        let deadline = Instant::now() + TRANSITION_LIMIT;
+        let deadline = Instant::now() + PATIENCE;
         while self.process.try_wait()?.is_none() {
             if Instant::now() > deadline {
                 self.process.kill()?;

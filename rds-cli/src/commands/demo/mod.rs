@@ -1,8 +1,11 @@
-//! `rds-cli demo`: two real daemons on loopback, put through a list of acts.
+//! `rds-cli demo`: two real daemons on loopback, measured and then put through faults.
 
 mod cluster;
+mod ordeal;
+mod relay;
+mod stream;
 
-use std::fmt;
+use std::fmt::{self, Display};
 use std::thread;
 use std::time::Duration;
 
@@ -12,41 +15,62 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use self::cluster::Cluster;
 pub use self::cluster::{DAEMON_COMMAND, DaemonArgs, run_daemon};
+use self::ordeal::Fault;
+use self::relay::Relay;
 use super::bench::{self, Client, Measurement};
 use crate::failure::{Context, Result};
 use crate::output::{Format, notice};
 use crate::wait::Interrupt;
 
-const ACT_DURATION: Duration = Duration::from_secs(1);
+const BENCHMARK_TIME: Duration = Duration::from_secs(1);
 
-struct Act {
+struct Act<Script> {
     /// Its name in JSON.
     name: &'static str,
     title: &'static str,
-    play: fn(&mut Stage) -> Result<Measurement>,
+    script: Script,
 }
 
-/// What an act has to work with: the daemons, and a client on one for a server on the other.
-struct Stage<'a> {
-    cluster: &'a mut Cluster,
-    client: Client<'a>,
-}
+type Benchmark = fn(&mut Client) -> Result<Measurement>;
 
-const ACTS: &[Act] = &[
+const BENCHMARKS: [Act<Benchmark>; 3] = [
     Act {
         name: "small_stream",
         title: "small datagrams",
-        play: |stage| stage.client.stream(64, ACT_DURATION),
+        script: |client| client.stream(64, BENCHMARK_TIME),
     },
     Act {
         name: "large_stream",
         title: "large datagrams",
-        play: |stage| stage.client.stream(MAX_DATAGRAM_BYTES, ACT_DURATION),
+        script: |client| client.stream(MAX_DATAGRAM_BYTES, BENCHMARK_TIME),
     },
     Act {
         name: "round_trip",
         title: "round trip",
-        play: |stage| stage.client.pingpong(64, ACT_DURATION),
+        script: |client| client.pingpong(64, BENCHMARK_TIME),
+    },
+];
+
+const ORDEALS: [Act<Fault>; 4] = [
+    Act {
+        name: "packet_loss",
+        title: "10% packet loss",
+        script: Fault::Loss { percent: 10 },
+    },
+    Act {
+        name: "partition",
+        title: "partition",
+        script: Fault::Loss { percent: 100 },
+    },
+    Act {
+        name: "sender_killed",
+        title: "kill -9, sender",
+        script: Fault::Kill { node: 0 },
+    },
+    Act {
+        name: "receiver_killed",
+        title: "kill -9, receiver",
+        script: Fault::Kill { node: 1 },
     },
 ];
 
@@ -60,45 +84,65 @@ pub fn run(format: Format) -> Result<()> {
     notice(format_args!(
         "Started two daemons: {sender} and {receiver}."
     ));
+    let relay = Relay::between(sender.addr, receiver.addr).context("cannot start the relay")?;
 
-    let client_socket = RdsSocket::bind_at(&sender.socket, 0)?;
-    let server_socket = RdsSocket::bind_at(&receiver.socket, 0)?;
-    let server = server_socket.local_addr();
-    // It ends with its daemon. Should it fail sooner, the client's datagrams are refused.
-    thread::spawn(move || bench::serve(&server_socket));
-
-    let mut stage = Stage {
-        cluster: &mut cluster,
-        client: Client::new(&client_socket, server, &interrupt)?,
-    };
-    for act in ACTS {
-        let played = (act.play)(&mut stage);
-        // A daemon that died explains more than its client's complaint does.
-        stage.cluster.check_alive()?;
-        format.print(&Outcome {
-            act: act.name,
-            title: act.title,
-            measurement: played.context(format_args!("the demo stopped at: {}", act.title))?,
-        })?;
+    run_benchmarks(&mut cluster, &interrupt, format)?;
+    notice("Now with faults, each in the middle of a stream:");
+    for act in &ORDEALS {
+        act.tell(
+            format,
+            ordeal::endure(act.script, &mut cluster, &relay, &interrupt),
+        )?;
     }
 
-    drop(client_socket);
     cluster.stop()?;
     notice("Every datagram arrived once, whole and in order. The daemons are stopped.");
     Ok(())
 }
 
+fn run_benchmarks(cluster: &mut Cluster, interrupt: &Interrupt, format: Format) -> Result<()> {
+    let [sender, receiver] = &cluster.nodes;
+    let client_socket = RdsSocket::bind_at(&sender.socket, 0)?;
+    let server_socket = RdsSocket::bind_at(&receiver.socket, 0)?;
+    let mut client = Client::new(&client_socket, server_socket.local_addr(), interrupt)?;
+    // It ends with this process. Should it fail sooner, the client's datagrams are refused.
+    thread::spawn(move || bench::serve(&server_socket));
+
+    for act in &BENCHMARKS {
+        // A client would wait for a dead daemon for ever, so this thread keeps watch.
+        let measured = thread::scope(|scope| {
+            let run = scope.spawn(|| (act.script)(&mut client));
+            cluster
+                .wait_until("the benchmark", interrupt, || run.is_finished())
+                .inspect_err(|_| interrupt.raise())?;
+            run.join().expect("a benchmark does not panic")
+        });
+        act.tell(format, measured)?;
+    }
+    Ok(())
+}
+
+impl<Script> Act<Script> {
+    fn tell(&self, format: Format, result: Result<impl Display + Serialize>) -> Result<()> {
+        format.print(&Outcome {
+            act: self.name,
+            title: self.title,
+            figures: result.context(format_args!("the demo stopped at: {}", self.title))?,
+        })
+    }
+}
+
 #[derive(Serialize)]
-struct Outcome {
+struct Outcome<Figures> {
     act: &'static str,
     #[serde(skip)]
     title: &'static str,
     #[serde(flatten)]
-    measurement: Measurement,
+    figures: Figures,
 }
 
-impl fmt::Display for Outcome {
+impl<Figures: Display> Display for Outcome<Figures> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "  {:<17}{}", self.title, self.measurement)
+        write!(f, "  {:<19}{}", self.title, self.figures)
     }
 }

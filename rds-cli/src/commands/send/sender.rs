@@ -11,6 +11,7 @@ use humantime::format_duration;
 use rds_sock::{Error, MAX_DATAGRAM_BYTES, RdsSocket, Report};
 use serde::Serialize;
 
+use crate::absence::Absence;
 use crate::failure::{Failure, Result};
 use crate::output::{DatagramPrinter, notice};
 use crate::units::{counted, grouped};
@@ -48,6 +49,7 @@ pub struct Sender {
     /// When the first datagram since the last completed flush was sent.
     unconfirmed_since: Option<Instant>,
     said_waiting: bool,
+    absence: Absence,
 }
 
 impl Sender {
@@ -72,6 +74,7 @@ impl Sender {
             output_failure: None,
             unconfirmed_since: None,
             said_waiting: false,
+            absence: Absence::default(),
         })
     }
 
@@ -111,6 +114,9 @@ impl Sender {
                 self.say_waiting();
             }
             self.read_socket()?;
+            if self.absence.has_lasted(self.timeout) && !self.confirm_within(Some(SLICE))? {
+                return Ok(false);
+            }
             if self.has_failed() || is_readable {
                 return Ok(!self.has_failed());
             }
@@ -123,6 +129,10 @@ impl Sender {
         if !confirmed {
             self.say_waiting();
             confirmed = self.confirm_within(self.timeout.map(|timeout| timeout + VERDICT_GRACE))?;
+        }
+        if !confirmed {
+            // Their deadline has passed, so closing need not wait for a daemon to take them.
+            self.socket.set_linger(Duration::ZERO)?;
         }
         if self.failures.count > 0 {
             return Err(self.failures.explain(self.sent, self.destination));
@@ -152,7 +162,13 @@ impl Sender {
                         .into_iter()
                         .for_each(|report| self.failures.add(report));
                 }
-                Err(error) if wait::is_transient(&error) => self.read_socket()?,
+                Err(error) if wait::is_transient(&error) => {
+                    self.read_socket()?;
+                    // No verdict can come without a daemon.
+                    if self.absence.has_lasted(self.timeout) {
+                        break;
+                    }
+                }
                 Err(error) => return Err(error.into()),
             }
         }
@@ -164,10 +180,15 @@ impl Sender {
         while self.printer.is_some() && self.answers < self.sent {
             if wait::has_passed(deadline) {
                 let (answers, sent) = (grouped(self.answers), counted(self.sent, "datagram"));
-                return Err(self
+                let failure = self
                     .timed_out("an answer")
-                    .caused_by(format!("{sent} delivered, {answers} answered"))
-                    .hint("check that the program on that port answers, or raise --timeout"));
+                    .caused_by(format!("{sent} delivered, {answers} answered"));
+                if self.absence.is_on() {
+                    return Err(failure);
+                }
+                return Err(
+                    failure.hint("check that the program on that port answers, or raise --timeout")
+                );
             }
             wait::for_socket(&self.socket, deadline)?;
             self.read_socket()?;
@@ -193,6 +214,7 @@ impl Sender {
         while let Some(report) = self.socket.take_report()? {
             self.failures.add(report);
         }
+        self.absence.observe(&self.socket);
         Ok(())
     }
 
@@ -201,7 +223,7 @@ impl Sender {
     }
 
     fn say_waiting(&mut self) {
-        if !std::mem::replace(&mut self.said_waiting, true) {
+        if !self.absence.is_on() && !std::mem::replace(&mut self.said_waiting, true) {
             let limit = match self.timeout {
                 Some(timeout) => format!("for up to {}", format_duration(timeout)),
                 None => "with no --timeout".into(),
@@ -215,10 +237,12 @@ impl Sender {
 
     fn timed_out(&self, awaited: &str) -> Failure {
         let to = self.destination;
-        Failure::new(format!("timed out waiting for {awaited} ({to})")).hint(format!(
-            "`rds-cli ping {}` shows whether the host answers; if so, its reader is behind",
-            to.ip()
-        ))
+        self.absence.explain(
+            Failure::new(format!("timed out waiting for {awaited} ({to})")).hint(format!(
+                "`rds-cli ping {}` shows whether the host answers; if so, its reader is behind",
+                to.ip()
+            )),
+        )
     }
 }
 

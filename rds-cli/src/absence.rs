@@ -1,0 +1,48 @@
+//! Telling the user that a command is waiting for its daemon to come back.
+
+use std::time::{Duration, Instant};
+
+use rds_sock::RdsSocket;
+
+use crate::failure::Failure;
+use crate::output::notice;
+
+/// The socket re-attaches by itself; this only keeps the user informed, once for each absence.
+#[derive(Debug, Default)]
+pub struct Absence {
+    since: Option<Instant>,
+}
+
+impl Absence {
+    /// Looks whether `socket` is without a daemon, and says so if that is news.
+    pub fn observe(&mut self, socket: &RdsSocket) -> bool {
+        if socket.is_attached() {
+            self.since = None;
+        } else if self.since.is_none() {
+            self.since = Some(Instant::now());
+            notice("waiting for the daemon: it has stopped, and this goes on when it is back");
+        }
+        self.is_on()
+    }
+
+    /// Whether the daemon was away at the last look.
+    pub fn is_on(&self) -> bool {
+        self.since.is_some()
+    }
+
+    pub fn has_lasted(&self, limit: Option<Duration>) -> bool {
+        self.since
+            .zip(limit)
+            .is_some_and(|(since, limit)| since.elapsed() >= limit)
+    }
+
+    /// Names the daemon as the reason for `failure`, if it is away.
+    pub fn explain(&self, failure: Failure) -> Failure {
+        if !self.is_on() {
+            return failure;
+        }
+        failure
+            .caused_by("the daemon has stopped, and has not come back")
+            .hint("start `rdsd` again; its log may say why it stopped")
+    }
+}
