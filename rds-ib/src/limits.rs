@@ -38,7 +38,10 @@ pub const MIN_PROBES: u32 = 8;
 pub const MAX_GAP_SILENCE: Duration = Duration::from_secs(10);
 /// An acknowledgement waits this long for data to ride on, or until this many packets are owed one.
 pub const ACK_DELAY: Duration = Duration::from_millis(1);
-pub const ACK_EVERY_PACKETS: u32 = 16;
+pub const ACK_EVERY_PACKETS: u32 = 128;
+/// A turn that sends this much takes the acknowledgements of its other channels along, which costs
+/// less than waking for them.
+pub const ACK_ALONG_BYTES: usize = 16 << 10;
 pub const MAX_ACK_RANGES: usize = 120;
 /// From the oldest unacknowledged message to the newest.
 pub const MAX_WINDOW_PACKETS: usize = 8_192;

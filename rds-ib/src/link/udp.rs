@@ -11,17 +11,22 @@ use crate::limits::{
     MAX_ARRIVALS, MAX_TRAIN_PACKETS, MIN_ARRIVALS, SOCKET_BUFFER_BYTES, TURN_BYTES,
 };
 
+const CACHE_LINE_BYTES: usize = 64;
 /// Holds any UDP payload. The odd cache lines keep the buffers' starts out of one cache set.
-const BUFFER_BYTES: usize = (64 << 10) + 25 * 64;
+const BUFFER_BYTES: usize = (64 << 10) + 25 * CACHE_LINE_BYTES;
 const ECN_CAPABLE: u32 = 0b10;
 
 /// A [`Link`] on a non-blocking UDP socket, for an edge-triggered event loop.
 pub struct UdpLink {
     socket: Socket,
+    /// Given up for each route look-up, so that a process at its descriptor limit can reach new peers.
+    spare_descriptor: Option<Socket>,
     local: SocketAddr,
     readable: bool,
     segmentation: bool,
     buffers: Vec<u8>,
+    /// Where the first buffer starts: on a cache line, as the kernel's copy is faster so.
+    first_buffer: usize,
     /// How many buffers the next receive offers.
     offered: usize,
     received: Vec<sys::Received>,
@@ -57,13 +62,16 @@ impl UdpLink {
         }
         let segmentation = sys::option(&socket, libc::SOL_UDP, libc::UDP_SEGMENT).is_ok();
         socket.bind(&local.into())?;
+        // Zeroed memory is not resident until a packet lands in it.
+        let buffers = vec![0; CACHE_LINE_BYTES + MAX_ARRIVALS * BUFFER_BYTES];
         Ok(Self {
             local: socket.local_addr()?.as_socket().unwrap_or(local),
+            spare_descriptor: socket.try_clone().ok(),
             socket,
             readable: true,
             segmentation,
-            // Zeroed memory is not resident until a packet lands in it.
-            buffers: vec![0; MAX_ARRIVALS * BUFFER_BYTES],
+            first_buffer: buffers.as_ptr().addr().wrapping_neg() % CACHE_LINE_BYTES,
+            buffers,
             offered: MIN_ARRIVALS,
             received: Vec::with_capacity(MAX_ARRIVALS),
         })
@@ -77,6 +85,26 @@ impl UdpLink {
     /// Says that the descriptor was reported readable. Until then, a drained socket is not read.
     pub fn set_readable(&mut self) {
         self.readable = true;
+    }
+
+    fn look_up_route(&self, remote: SocketAddr) -> io::Result<Route> {
+        // Connecting a UDP socket looks up the route, and sends nothing.
+        let socket = Socket::new(Domain::for_address(self.local), Type::DGRAM, None)?;
+        let mut source = self.local;
+        source.set_port(0);
+        socket.bind(&source.into())?;
+        socket.connect(&remote.into())?;
+        let (mtu, hop_limit) = if remote.is_ipv4() {
+            let mtu = sys::option(&socket, libc::IPPROTO_IP, libc::IP_MTU)?;
+            (mtu, socket.ttl_v4()?)
+        } else {
+            let mtu = sys::option(&socket, libc::IPPROTO_IPV6, libc::IPV6_MTU)?;
+            (mtu, socket.unicast_hops_v6()?)
+        };
+        Ok(Route {
+            mtu: mtu.unsigned_abs(),
+            hop_limit: hop_limit.try_into().unwrap_or(u8::MAX),
+        })
     }
 
     /// The kernel gives one error for a segment above the MTU, a bad route and a device that cannot
@@ -103,23 +131,10 @@ impl UdpLink {
 
 impl Link for UdpLink {
     fn route(&mut self, remote: SocketAddr) -> io::Result<Route> {
-        // Connecting a UDP socket looks up the route, and sends nothing.
-        let socket = Socket::new(Domain::for_address(self.local), Type::DGRAM, None)?;
-        let mut source = self.local;
-        source.set_port(0);
-        socket.bind(&source.into())?;
-        socket.connect(&remote.into())?;
-        let (mtu, hop_limit) = if remote.is_ipv4() {
-            let mtu = sys::option(&socket, libc::IPPROTO_IP, libc::IP_MTU)?;
-            (mtu, socket.ttl_v4()?)
-        } else {
-            let mtu = sys::option(&socket, libc::IPPROTO_IPV6, libc::IPV6_MTU)?;
-            (mtu, socket.unicast_hops_v6()?)
-        };
-        Ok(Route {
-            mtu: mtu.unsigned_abs(),
-            hop_limit: hop_limit.try_into().unwrap_or(u8::MAX),
-        })
+        self.spare_descriptor = None;
+        let route = self.look_up_route(remote);
+        self.spare_descriptor = self.socket.try_clone().ok();
+        route
     }
 
     fn is_readable(&self) -> bool {
@@ -131,7 +146,9 @@ impl Link for UdpLink {
         if !self.readable {
             return Ok(0);
         }
-        let buffers = self.buffers.chunks_mut(BUFFER_BYTES).take(self.offered);
+        let buffers = self.buffers[self.first_buffer..]
+            .chunks_mut(BUFFER_BYTES)
+            .take(self.offered);
         match sys::receive(&self.socket, buffers, &mut self.received) {
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
             _ => self.readable = self.received.len() == self.offered,
@@ -157,7 +174,7 @@ impl Link for UdpLink {
                 _ => Ecn::Capable,
             },
             packet_bytes: record.packet_bytes.unwrap_or(record.bytes),
-            bytes: &self.buffers[index * BUFFER_BYTES..][..record.bytes],
+            bytes: &self.buffers[self.first_buffer + index * BUFFER_BYTES..][..record.bytes],
         }
     }
 

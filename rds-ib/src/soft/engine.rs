@@ -18,7 +18,8 @@ use super::pool::Span;
 use super::rc::{Failure, Incoming};
 use super::table::ChannelTable;
 use crate::limits::{
-    BUSY_TURN_BYTES, COMPLETION_QUEUE_ENTRIES, STRAY_ANSWER_BURST, STRAY_ANSWER_INTERVAL,
+    ACK_ALONG_BYTES, BUSY_TURN_BYTES, COMPLETION_QUEUE_ENTRIES, STRAY_ANSWER_BURST,
+    STRAY_ANSWER_INTERVAL,
 };
 use crate::link::{Arrival, Ecn, header_bytes};
 use crate::{ChannelId, CloseReason, PrivateData, SendStatus, ServiceId, Time};
@@ -338,13 +339,16 @@ impl Engine {
 
     /// Has every channel that something happened to fill the outbox, and sets its timer.
     pub fn gather(&mut self, now: Time) {
-        self.turn_bytes = 0;
+        let takes_acks_along = mem::take(&mut self.turn_bytes) >= ACK_ALONG_BYTES;
         let channels = &mut self.channels;
         self.touched.retain(|&id| {
             let Some(channel) = channels.get_mut(id) else {
                 return false;
             };
             channel.touched = channel.queue_pair().is_some_and(|queue_pair| {
+                if takes_acks_along {
+                    queue_pair.hurry_ack(now);
+                }
                 queue_pair.transmit(now, &mut self.resources);
                 if queue_pair.take_writable(&self.resources.send_pool) {
                     self.writable.push_back(id);

@@ -29,9 +29,14 @@ impl Span {
     }
 }
 
+/// Copies to and from it are fastest when they start on a cache line.
+#[derive(Debug)]
+#[repr(align(64))]
+struct BlockBytes([u8; BLOCK_BYTES]);
+
 #[derive(Debug)]
 struct Block {
-    bytes: Box<[u8]>,
+    bytes: Box<BlockBytes>,
     /// Its spans, and the lease that is filling it.
     users: u32,
 }
@@ -58,12 +63,12 @@ impl Pool {
 
     #[inline]
     pub fn bytes(&self, span: Span) -> &[u8] {
-        &self.blocks[span.block as usize].bytes[span.offset.into()..][..span.len()]
+        &self.blocks[span.block as usize].bytes.0[span.offset.into()..][..span.len()]
     }
 
     #[inline]
     pub fn bytes_mut(&mut self, span: Span) -> &mut [u8] {
-        &mut self.blocks[span.block as usize].bytes[span.offset.into()..][..span.len()]
+        &mut self.blocks[span.block as usize].bytes.0[span.offset.into()..][..span.len()]
     }
 
     /// Frees a span that its lease has handed over.
@@ -75,7 +80,7 @@ impl Pool {
     fn take_block(&mut self) -> u32 {
         let block = self.free.pop().unwrap_or_else(|| {
             self.blocks.push(Block {
-                bytes: vec![0; BLOCK_BYTES].into(),
+                bytes: Box::new(BlockBytes([0; BLOCK_BYTES])),
                 users: 0,
             });
             (self.blocks.len() - 1) as u32
@@ -142,7 +147,7 @@ impl Lease {
         }
         let (index, filled) = self.filling.get_or_insert_with(|| (pool.take_block(), 0));
         let block = &mut pool.blocks[*index as usize];
-        let length = write(&mut block.bytes[*filled..][..room]);
+        let length = write(&mut block.bytes.0[*filled..][..room]);
         if length == 0 {
             if self.held_bytes == 0 {
                 self.stop_filling(pool);

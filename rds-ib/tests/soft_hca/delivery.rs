@@ -324,3 +324,25 @@ fn socket_that_always_fails_ends_the_channel_without_spinning() {
         assert!(net.turns < 500, "{error:?}: {}", net.turns);
     }
 }
+
+#[test]
+fn bulk_on_one_channel_takes_the_acknowledgement_of_another_along() {
+    let (mut net, bulk, bulk_end) = Network::connected();
+    let (control, control_end) = net.connect(A, B);
+    net.hosts[A].queue(bulk, 500, FULL);
+    net.run_until(|net| net.stream(B, bulk_end).received == 500);
+    net.settle();
+
+    for (messages, acks) in [(1, 0), (20, 1)] {
+        let before = net.hosts[A].counter("acks_sent");
+        net.paused = Some(A);
+        net.hosts[B].queue(control_end, 1, 16);
+        net.run_for(ms(1) / 10);
+        net.hosts[A].queue(bulk, messages, FULL);
+        net.paused = None;
+        let received = net.stream(A, control).received;
+        net.run_until(|net| net.stream(A, control).received > received);
+        assert_eq!(net.hosts[A].counter("acks_sent") - before, acks);
+        net.settle();
+    }
+}

@@ -199,6 +199,10 @@ impl QueuePair {
         self.sender.has_outgoing() || self.is_ack_due(now)
     }
 
+    pub fn hurry_ack(&mut self, now: Time) {
+        self.receiver.hurry_ack(now);
+    }
+
     fn is_ack_due(&self, now: Time) -> bool {
         self.receiver.ack_at().is_some_and(|due| due <= now)
     }

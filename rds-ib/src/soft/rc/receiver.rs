@@ -136,6 +136,11 @@ impl Receiver {
         self.ack_at
     }
 
+    /// Makes the acknowledgement due, if one is owed.
+    pub fn hurry_ack(&mut self, now: Time) {
+        self.ack_at = self.ack_at.map(|due| due.min(now));
+    }
+
     /// When a gap has waited so long that its sender must be gone.
     pub fn abandon_at(&self) -> Option<Time> {
         self.has_gap().then(|| self.newest.1 + MAX_GAP_SILENCE)
