@@ -45,7 +45,8 @@ pub struct Options {
     #[arg(long)]
     pub json: bool,
 
-    /// The kernel's congestion control for TCP and ZeroMQ [default: cubic, if the kernel has it]
+    /// The kernel's congestion control for TCP and ZeroMQ [default: the machine's own; cubic for
+    /// loss, delay and the shared links]
     #[arg(long, value_name = "NAME")]
     tcp_congestion: Option<String>,
 
@@ -131,8 +132,13 @@ impl Options {
         }
     }
 
-    /// CUBIC is Linux's own default; choosing it keeps the figures free of one host's settings.
-    pub fn tcp_congestion(&self) -> Option<String> {
+    /// `None` is the machine's own. Suites that measure congestion control itself take CUBIC, which
+    /// is Linux's default, so that their figures are free of one host's settings.
+    pub fn tcp_congestion(&self, suite: Suite) -> Option<String> {
+        use Suite::{Delay, Loss, SharedInterface, SharedLink};
+        if !matches!(suite, Loss | SharedLink | SharedInterface | Delay) {
+            return self.tcp_congestion.clone();
+        }
         self.tcp_congestion.clone().or_else(|| {
             std::fs::read_to_string("/proc/sys/net/ipv4/tcp_available_congestion_control")
                 .ok()?
@@ -177,6 +183,15 @@ mod tests {
     fn a_suite_named_twice_runs_once() {
         let options = parse("--suite round-trip,speed").unwrap();
         assert_eq!(options.suites(), Suite::Speed.members());
+    }
+
+    #[test]
+    fn streams_keep_the_machines_congestion_control_unless_one_is_named() {
+        assert_eq!(parse("").unwrap().tcp_congestion(Suite::Stream), None);
+        let named = parse("--tcp-congestion bbr").unwrap();
+        for suite in [Suite::Stream, Suite::Loss] {
+            assert_eq!(named.tcp_congestion(suite).as_deref(), Some("bbr"));
+        }
     }
 
     #[test]

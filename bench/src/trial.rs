@@ -48,9 +48,9 @@ pub struct Window {
 }
 
 impl Trial {
-    pub fn new(options: &Options) -> Result<Self> {
+    pub fn new(options: &Options, tcp_congestion: Option<String>) -> Result<Self> {
         Ok(Self {
-            bed: Testbed::new(options.tcp_congestion())?,
+            bed: Testbed::new(tcp_congestion)?,
             notes: BTreeSet::new(),
             wrapper: None,
             limit: None,

@@ -10,17 +10,23 @@ impl Report {
     pub fn to_json(&self) -> serde_json::Result<String> {
         serde_json::to_string_pretty(&json!({
             "machine": self.machine,
-            "notes": self.notes,
             "error": self.error,
             "tables": self.tables.iter().map(table).collect::<Value>(),
         }))
     }
 }
 
-fn table(Table { heading, rows }: &Table) -> Value {
+fn table(
+    Table {
+        heading,
+        notes,
+        rows,
+    }: &Table,
+) -> Value {
     json!({
         "title": heading.title,
         "caption": heading.caption,
+        "notes": notes,
         "baseline": heading.baseline.map(Contender::name),
         "rows": rows.iter().map(|each| row(each, heading.baseline)).collect::<Value>(),
     })

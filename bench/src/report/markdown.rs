@@ -11,9 +11,6 @@ use crate::stats::Summary;
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}.", self.machine)?;
-        for note in &self.notes {
-            writeln!(f, "{note}")?;
-        }
         writeln!(f, "Figures are medians, with the range of the samples.")?;
         if let Some(error) = &self.error {
             writeln!(f, "\n**Incomplete:** {error}.")?;
@@ -25,7 +22,11 @@ impl Display for Report {
 impl Display for Table {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "\n### {}\n", self.heading.title)?;
-        writeln!(f, "{}\n", self.heading.caption)?;
+        writeln!(f, "{}", self.heading.caption)?;
+        for note in &self.notes {
+            writeln!(f, "{note}")?;
+        }
+        writeln!(f)?;
         let columns = self.columns();
         let mut lines = vec![String::new(); self.rows.len() + 2];
         for (index, column) in columns.iter().enumerate() {

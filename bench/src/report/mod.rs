@@ -13,7 +13,7 @@ use crate::stats::Summary;
 pub struct Report {
     machine: String,
     tables: Vec<Table>,
-    /// What the contenders said about themselves.
+    /// What the running suite says of its contenders. Each of its tables shows them.
     pub notes: BTreeSet<String>,
     /// Why the run ended early.
     pub error: Option<String>,
@@ -21,6 +21,7 @@ pub struct Report {
 
 struct Table {
     heading: Heading,
+    notes: BTreeSet<String>,
     rows: Vec<Row>,
 }
 
@@ -138,9 +139,11 @@ impl Report {
     pub fn record(&mut self, heading: &Heading, figure: Figure, who: Contender, sample: f64) {
         let table = Table {
             heading: heading.clone(),
+            notes: BTreeSet::new(),
             rows: Vec::new(),
         };
         let table = find_or_push(&mut self.tables, table, |table| &table.heading);
+        table.notes.extend(self.notes.iter().cloned());
         let samples = Vec::new();
         let row = find_or_push(&mut table.rows, Row { figure, samples }, |row| &row.figure);
         let (_, samples) = find_or_push(&mut row.samples, (who, Vec::new()), |(who, _)| who);

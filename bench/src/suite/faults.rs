@@ -9,7 +9,7 @@ use crate::contender::Contender::{self, Rds, Tcp};
 use crate::options::Effort;
 use crate::report::{Figure, Heading, Target, Unit};
 use crate::testbed::Host;
-use crate::testbed::topology::{MTU, Offloads};
+use crate::testbed::topology::{MTU, Offloads, Star};
 use crate::trial::Trial;
 use crate::worker::protocol::Role;
 
@@ -24,6 +24,7 @@ const LOSS_PERCENT: u32 = 1;
 /// Enough that a 99.9th percentile is not simply the worst.
 const MIN_ROUND_TRIPS: u64 = 2000;
 const SHARED_MBIT_PER_S: u32 = 200;
+const INTERFACE_MBIT_PER_S: [u32; 2] = [20, 200];
 const SHARED_QUEUE: Duration = Duration::from_millis(10);
 const DELAY: Duration = Duration::from_millis(20);
 const FAN_IN_SENDERS: u8 = 16;
@@ -119,16 +120,49 @@ pub fn loss(run: &mut Run) -> Result<()> {
     Ok(())
 }
 
-/// Both contenders run at once, so choosing either brings the other.
 pub fn shared_link(run: &mut Run) -> Result<()> {
     let conditions = format!(
-        "One stream of each, from two hosts, shares a link of {SHARED_MBIT_PER_S} Mbit/s behind a \
-         drop-tail queue of {SHARED_QUEUE:?}."
+        "One stream of each, from two hosts, shares a router's link of {SHARED_MBIT_PER_S} Mbit/s \
+         behind a drop-tail queue of {SHARED_QUEUE:?}."
     );
     let plan = Plan::new(run, &[Rds, Tcp], "Shared link", &conditions);
+    compete(run, &plan, "", |trial| {
+        let Star { router, hosts } = trial.bed.star(3)?;
+        trial
+            .bed
+            .limit_rate(router, "port2", SHARED_MBIT_PER_S, SHARED_QUEUE)?;
+        Ok(([hosts[0], hosts[1]], hosts[2]))
+    })
+}
+
+/// Here TCP limits what it queues, and may never meet a loss.
+pub fn shared_interface(run: &mut Run) -> Result<()> {
+    let conditions = format!(
+        "One stream of each leaves one host, whose interface is limited behind a drop-tail queue \
+         of {SHARED_QUEUE:?}."
+    );
+    let plan = Plan::new(run, &[Rds, Tcp], "Shared interface", &conditions);
+    INTERFACE_MBIT_PER_S.into_iter().try_for_each(|rate| {
+        compete(run, &plan, &format!(" at {rate} Mbit/s"), |trial| {
+            let [from, to] = trial.bed.pair(Offloads::Off)?;
+            trial.bed.limit_rate(from, "eth0", rate, SHARED_QUEUE)?;
+            Ok(([from, from], to))
+        })
+    })
+}
+
+/// Streams from the two hosts that `network` gives to its third. Both contenders run at once, so
+/// choosing either brings the other.
+fn compete(
+    run: &mut Run,
+    plan: &Plan,
+    label_suffix: &str,
+    network: impl Fn(&mut Trial) -> Result<([Host; 2], Host)>,
+) -> Result<()> {
     if plan.contenders.is_empty() {
         return Ok(());
     }
+    let figure = |label, unit| Figure::new(format!("{label}{label_suffix}"), unit);
 
     // Whoever starts first finds the queue empty, so they take turns at it.
     let orders = [[Rds, Tcp], [Tcp, Rds]].into_iter().cycle();
@@ -137,21 +171,17 @@ pub fn shared_link(run: &mut Run) -> Result<()> {
         let who = order[0];
         let turn = Turn { round, rounds, who };
         let window = run.trial(turn, "first on a shared link", |trial| {
-            let star = trial.bed.star(3)?;
-            trial
-                .bed
-                .limit_rate(&star, 2, SHARED_MBIT_PER_S, SHARED_QUEUE)?;
-            let mut start =
-                |i: usize| trial.stream(order[i], BULK, &[star.hosts[i]], star.hosts[2]);
+            let (from, to) = network(trial)?;
+            let mut start = |i: usize| trial.stream(order[i], BULK, &[from[i]], to);
             let flows = [start(0)?, start(1)?];
             trial.measure(&flows, plan.effort)
         })?;
         let total: f64 = window.rates.iter().sum();
         for (who, rate) in order.into_iter().zip(window.rates) {
-            plan.record(run, who, throughput(), megabytes_per_s(rate, BULK));
-            let figure = Figure::new("Share", Unit::Percent);
-            let figure = figure.with_target(Target::Between(30.0, 70.0));
-            plan.record(run, who, figure, 100.0 * rate / total);
+            let throughput = figure("Throughput", Unit::MegabytesPerS);
+            plan.record(run, who, throughput, megabytes_per_s(rate, BULK));
+            let share = figure("Share", Unit::Percent).with_target(Target::Between(30.0, 70.0));
+            plan.record(run, who, share, 100.0 * rate / total);
         }
     }
     Ok(())

@@ -33,6 +33,8 @@ pub enum Suite {
     Loss,
     /// One rds stream and one TCP flow on a slow link
     SharedLink,
+    /// The same, where the slow link is the sending host's own
+    SharedInterface,
     /// Throughput over a long link
     Delay,
     /// Sixteen hosts sending to one
@@ -46,7 +48,7 @@ impl Suite {
         use Suite::*;
         match self {
             Speed => vec![Stream, RoundTrip, Instructions],
-            Faults => vec![Loss, SharedLink, Delay, FanIn, DarkHost],
+            Faults => vec![Loss, SharedLink, SharedInterface, Delay, FanIn, DarkHost],
             single => vec![single],
         }
     }
@@ -62,7 +64,7 @@ impl Suite {
             Self::Stream | Self::RoundTrip => vec![],
             Self::Instructions => vec![tool("valgrind", "valgrind")],
             Self::Loss | Self::DarkHost => vec![ethtool, tool("nft", "nftables")],
-            Self::SharedLink | Self::FanIn => vec![ethtool],
+            Self::SharedLink | Self::SharedInterface | Self::FanIn => vec![ethtool],
             Self::Delay => vec![
                 ethtool,
                 tool("vde_switch", "vde-switch"),
@@ -72,7 +74,12 @@ impl Suite {
     }
 
     pub fn run(self, options: &Options, report: &mut Report) -> Result<()> {
-        let run = &mut Run { options, report };
+        report.notes.clear();
+        let run = &mut Run {
+            suite: self,
+            options,
+            report,
+        };
         match self {
             Self::Speed | Self::Faults => {
                 let mut members = self.members().into_iter();
@@ -83,6 +90,7 @@ impl Suite {
             Self::Instructions => instructions::count(run),
             Self::Loss => faults::loss(run),
             Self::SharedLink => faults::shared_link(run),
+            Self::SharedInterface => faults::shared_interface(run),
             Self::Delay => faults::delay(run),
             Self::FanIn => faults::fan_in(run),
             Self::DarkHost => faults::dark_host(run),
@@ -92,6 +100,7 @@ impl Suite {
 
 /// A suite under way.
 struct Run<'a> {
+    suite: Suite,
     options: &'a Options,
     report: &'a mut Report,
 }
@@ -108,7 +117,7 @@ impl Run<'_> {
         let label = format!("{what}, {}, round {} of {rounds}", who.name(), round + 1);
         // A terminal that has gone away must not stop the clean-up.
         let _ = writeln!(std::io::stderr(), "{label}");
-        let mut trial = Trial::new(self.options)?;
+        let mut trial = Trial::new(self.options, self.options.tcp_congestion(self.suite))?;
         let sample = body(&mut trial).with_context(|| format!("stopped in {label}"))?;
         self.report.notes.append(&mut trial.notes);
         Ok(sample)

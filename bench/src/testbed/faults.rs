@@ -42,18 +42,18 @@ impl Testbed {
         self.filter_arrivals(star.router, &rules)
     }
 
-    /// Limits the router's link to `star.hosts[index]`, behind a drop-tail queue of that depth.
+    /// Limits what `host` sends on `device`, behind a drop-tail queue of that depth.
     pub fn limit_rate(
         &mut self,
-        star: &Star,
-        index: usize,
+        host: Host,
+        device: &str,
         mbit_per_s: u32,
         queue: Duration,
     ) -> Result<()> {
         let queue_ms = queue.as_millis();
         let tbf = format!("tbf rate {mbit_per_s}mbit burst 16kb latency {queue_ms}ms");
-        let script = format!("tc qdisc add dev port{index} root {tbf}");
-        self.shell(star.router, &script)?;
+        let script = format!("tc qdisc add dev {device} root {tbf}");
+        self.shell(host, &script)?;
         Ok(())
     }
 
