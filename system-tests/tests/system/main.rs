@@ -1,6 +1,7 @@
 //! The release binaries between network namespaces. The crate's documentation says how to run these.
 
 mod bad_network;
+mod checker;
 mod crash;
 mod delivery;
 mod full_state;
