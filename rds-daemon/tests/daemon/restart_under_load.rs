@@ -48,10 +48,10 @@ fn check_stream(sender: &RdsSocket, receiver: &RdsSocket, goes_on: &(dyn Fn(&u64
             stream_at(receiver).zip(0..).map(check).count()
         });
         let send_one = |number| send(sender, &datagram(number), receiver.local_addr());
-        let sent = (0..).take_while(goes_on).map(send_one).count();
+        let sent: Vec<_> = (0..).take_while(goes_on).map(send_one).collect();
         send(sender, b"", receiver.local_addr());
         flush(sender);
-        assert_eq!(receiving.join().unwrap(), sent);
+        assert_eq!(receiving.join().unwrap(), sent.len());
     });
 }
 
