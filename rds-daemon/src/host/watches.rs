@@ -83,10 +83,15 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         let record = self.store.new_record(Claim::Bulk)?;
         self.store.put(record, &Saved::Watch { watcher, subject });
         self.add_watch(record, watcher, subject);
+        let peer = self.addr;
+        if subject == (Subject::Peer { peer }) {
+            self.tell(watcher, EventRecord::PeerUp { peer });
+        }
         Ok(())
     }
 
-    /// Takes in a new or a recovered watch.
+    /// Takes in a new or a recovered watch. It must queue nothing: until recovery ends, a chunk that
+    /// seems free may belong to a queue that is yet to be found.
     pub fn add_watch(&mut self, record: RecordId, watcher: SocketId, subject: Subject) {
         let Some(socket) = self.sockets.get_mut(&watcher) else {
             return self.store.erase(record);
@@ -106,7 +111,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
                 .agenda
                 .watches
                 .push_back((watcher, port, subject, true)),
-            Subject::Peer { peer } => self.tell(watcher, EventRecord::PeerUp { peer }),
+            Subject::Peer { .. } => {}
             Subject::Socket { id, .. } => self.agenda.departures.push_back(id),
         }
     }

@@ -215,10 +215,8 @@ impl Connection {
         while message.left() > 0 {
             match message.get()? {
                 ControlFrame::Grant { port, lane, limit } => {
-                    let duplex = self
-                        .duplex
-                        .as_mut()
-                        .ok_or(Failure::Protocol("it granted credit before any was asked"))?;
+                    // We ask for credit only after the greetings, so it was not we who asked.
+                    let duplex = self.duplex.as_mut().ok_or(Failure::Straddled)?;
                     duplex
                         .outbound
                         .lanes

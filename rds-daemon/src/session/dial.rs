@@ -150,7 +150,7 @@ impl Sessions {
                 role,
                 attempt,
             }) => {
-                let Some(key) = self.open(host, peer) else {
+                let Ok(key) = self.open(host, peer) else {
                     self.channels.remove(&channel);
                     return self.doomed.push(channel);
                 };

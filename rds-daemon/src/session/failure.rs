@@ -24,6 +24,8 @@ pub(super) enum Failure {
     Backlog,
     #[error("the peer called again")]
     Replaced,
+    #[error("the peer opened its other channel to an earlier daemon")]
+    Straddled,
     #[error("the stream's offsets went backwards, so one side has lost state")]
     LostState,
     #[error("the connection took too long to come up")]

@@ -223,10 +223,11 @@ impl Grants {
                 if crowded && need > credit_cost(MAX_RUN_BYTES as u64) {
                     return Turn::Crowded;
                 }
-                if !host
-                    .store
-                    .can_promise(need - balance, Claim::for_holder(self.reserved))
-                {
+                let claim = match Claim::for_holder(self.reserved) {
+                    Claim::Modest => Claim::Credit,
+                    claim => claim,
+                };
+                if !host.store.can_promise(need - balance, claim) {
                     return Turn::StoreFull;
                 }
             }

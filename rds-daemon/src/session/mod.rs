@@ -3,6 +3,7 @@
 //! A session is a stream of runs in each direction. Its [`Stream`] is stored, and its [`Connection`]
 //! is not: a new connection resumes from the offsets in the two greetings.
 
+mod agenda;
 mod connection;
 mod dial;
 mod failure;
@@ -11,6 +12,7 @@ mod greeting;
 mod inbound;
 mod lanes;
 mod liveness;
+mod loose_ends;
 mod outbound;
 mod stream;
 mod table;
@@ -23,6 +25,7 @@ use rds_ib::Time;
 use self::connection::Connection;
 use self::failure::Failure;
 use self::liveness::Liveness;
+use self::loose_ends::LooseEnds;
 use self::stream::Stream;
 pub use self::table::Sessions;
 use crate::timers::Alarm;
@@ -42,6 +45,7 @@ struct Session {
     deferred: bool,
     /// It was recovered, and calls once unasked, so that a peer that waits for us need not find out.
     announcing: bool,
+    loose_ends: LooseEnds,
     connections: u64,
     last_failure: Option<Failure>,
     alarm: Alarm,

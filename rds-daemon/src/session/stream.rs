@@ -63,6 +63,12 @@ impl Stream {
         }
     }
 
+    /// Whether it keeps anything that only the peer can release: runs that are not acknowledged,
+    /// refusals that are not confirmed, or half a datagram.
+    pub fn has_loose_ends(&self) -> bool {
+        !self.saved.log.is_empty() || !self.saved.refusals.is_empty() || !self.partials.is_empty()
+    }
+
     /// Whether another run may be given an offset.
     pub fn has_window(&self) -> bool {
         self.saved.sent - self.saved.settled < MAX_UNACKED_BYTES

@@ -1,30 +1,35 @@
-//! The table of sessions, and the work that the host's side hands it.
+//! The table of sessions.
 
 use std::collections::hash_map::RandomState;
 use std::collections::{BTreeSet, VecDeque};
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use hashbrown::HashMap;
 use rds_ib::{ChannelId, Hca, Time};
-use rds_proto::datagram::{Fate, Refusal, SocketId};
-use rds_proto::local::record::Subject;
 use rds_proto::local::{SessionInfo, SessionState};
-use rds_proto::session::{DataFrame, SocketWatch};
+use rds_proto::session::SocketWatch;
 use rds_sock::shared::SharedMemory;
 use slab::Slab;
 
 use super::connection::WatchChange;
 use super::dial::ChannelUse;
-use super::grants::Turn;
 use super::liveness::{Liveness, Verdict};
 use super::stream::Partial;
 use super::{Failure, Session, SessionKey, Stream};
-use crate::host::{FlowId, Host, Waiter, push_live};
-use crate::limits::{ALLOWANCE_BYTES, FIRST_BACKOFF, MAX_SESSIONS, TURN_BYTES};
+use crate::host::{Agenda, Host};
+use crate::limits::{FIRST_BACKOFF, MAX_SESSIONS};
 use crate::store::saved::{LoggedRun, SavedPartial, SavedSession};
 use crate::store::{Claim, Damage, Queue, RecordId, StoreMemory};
 use crate::timers::Timer;
+
+/// Why a session could not be made.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum NoSession {
+    TooMany,
+    /// This passes, so whatever needs the session waits.
+    StoreFull,
+}
 
 #[derive(Debug)]
 pub struct Sessions {
@@ -39,6 +44,9 @@ pub struct Sessions {
     /// This host's sockets that peers watch.
     pub(super) watched: BTreeSet<(SocketWatch, SessionKey)>,
     pub(super) watch_changes: Vec<WatchChange>,
+    /// Flows and watches whose session found no room in the store, and the turn that found so.
+    pub(super) postponed: Agenda,
+    pub(super) postponed_at: Option<Time>,
     pub(super) down_after: Duration,
     /// When this process last went on after a pause. Silence before then is not the peers' fault.
     pub awake_since: Time,
@@ -54,6 +62,8 @@ impl Sessions {
             doomed: Vec::new(),
             watched: BTreeSet::new(),
             watch_changes: Vec::new(),
+            postponed: Agenda::default(),
+            postponed_at: None,
             down_after,
             awake_since: Time::ZERO,
         }
@@ -80,7 +90,7 @@ impl Sessions {
         session
     }
 
-    fn touch_peer(&mut self, peer: IpAddr) -> Option<&mut Session> {
+    pub(super) fn touch_peer(&mut self, peer: IpAddr) -> Option<&mut Session> {
         let key = *self.by_peer.get(&peer)?;
         Some(self.touch(key))
     }
@@ -89,22 +99,26 @@ impl Sessions {
         self.touch(key).alarm = None;
     }
 
-    /// The session with `peer`, made if need be. None means that there is no room for it.
+    /// The session with `peer`, made if need be.
     pub(super) fn open<M: StoreMemory, R: SharedMemory>(
         &mut self,
         host: &mut Host<M, R>,
         peer: IpAddr,
-    ) -> Option<SessionKey> {
+    ) -> Result<SessionKey, NoSession> {
         if let Some(&key) = self.by_peer.get(&peer) {
-            return Some(key);
+            return Ok(key);
         }
         if self.table.len() >= MAX_SESSIONS {
-            self.evict(host, self.find_idle(host)?)?;
+            let idle = self.find_idle(host).ok_or(NoSession::TooMany)?;
+            self.evict(host, idle).ok_or(NoSession::StoreFull)?;
         }
-        let record = host.store.new_record(Claim::Ledger).ok()?;
+        let record = host
+            .store
+            .new_record(Claim::Ledger)
+            .map_err(|_| NoSession::StoreFull)?;
         let (log, refusals) = (Queue::default(), Queue::default());
         let id = host.random.u64(1..);
-        Some(self.add(
+        Ok(self.add(
             record,
             SavedSession {
                 peer,
@@ -129,6 +143,7 @@ impl Sessions {
             backoff: FIRST_BACKOFF,
             deferred: false,
             announcing: false,
+            loose_ends: Default::default(),
             connections: 0,
             last_failure: None,
             alarm: None,
@@ -211,225 +226,6 @@ impl Sessions {
             },
         );
         Ok(())
-    }
-
-    /// Does all that is on the host's agenda.
-    pub fn take_agenda<M: StoreMemory, R: SharedMemory>(&mut self, host: &mut Host<M, R>) {
-        while let Some(flow) = host.agenda.runnable.pop_front() {
-            self.enlist(host, flow);
-        }
-        while let Some((source_port, destination)) = host.agenda.withdrawn.pop_front() {
-            if let Some(session) = self.touch_peer(destination.ip())
-                && session
-                    .stream
-                    .log_withdrawal(&mut host.store, source_port, destination.port())
-                    .is_err()
-            {
-                // The peer keeps the fragments until the same two ports next send a large datagram.
-                host.note_store_full();
-            }
-        }
-        while let Some(peer) = host.agenda.hurried.pop_front() {
-            if let Some(Session {
-                stream,
-                connection: Some(connection),
-                ..
-            }) = self.touch_peer(peer)
-                && let Some(duplex) = &mut connection.duplex
-            {
-                duplex.outbound.hurry(stream);
-            }
-        }
-        while let Some((watcher, watcher_port, subject, wanted)) = host.agenda.watches.pop_front() {
-            self.pass_on_watch(host, watcher, watcher_port, subject, wanted);
-        }
-        while let Some(socket) = host.agenda.departures.pop_front() {
-            self.announce_departure(host, socket);
-        }
-    }
-
-    /// Puts a flow in the line that it takes its turns from.
-    fn enlist<M: StoreMemory, R: SharedMemory>(&mut self, host: &mut Host<M, R>, id: FlowId) {
-        let Some(destination) = host.flows.get(id).map(|flow| flow.saved.destination) else {
-            return;
-        };
-        if destination.ip() == host.addr {
-            let is_live = |waiter: &Waiter| !matches!(*waiter, Waiter::Local(flow) if host.flows.get(flow).is_none());
-            push_live(
-                &mut host.ports.entry(destination.port()).waiting,
-                Waiter::Local(id),
-                is_live,
-            );
-            host.ports.mark_due(destination.port());
-        } else if let Some(key) = self.open(host, destination.ip()) {
-            push_live(&mut self.touch(key).stream.ready, id, |&flow| {
-                host.flows.get(flow).is_some()
-            });
-        } else {
-            host.turn_away(id, Fate::Refused(Refusal::TooManyPeers));
-        }
-    }
-
-    fn pass_on_watch<M: StoreMemory, R: SharedMemory>(
-        &mut self,
-        host: &mut Host<M, R>,
-        watcher: SocketId,
-        watcher_port: u16,
-        subject: Subject,
-        wanted: bool,
-    ) {
-        let peer = match subject {
-            Subject::AllPeers => return,
-            Subject::Peer { peer } => peer,
-            Subject::Socket { addr, .. } => addr.ip(),
-        };
-        let Some(key) = self.open(host, peer) else {
-            // It cannot be reached, which is all that "down" claims.
-            return host.tell(
-                watcher,
-                rds_proto::local::record::EventRecord::PeerDown { peer },
-            );
-        };
-        let session = self.touch(key);
-        match (subject, &mut session.connection) {
-            (Subject::Socket { id, .. }, Some(connection)) => {
-                let watch = SocketWatch {
-                    socket: id,
-                    watcher_port,
-                };
-                connection.queue(if wanted {
-                    DataFrame::Watch { watch }
-                } else {
-                    DataFrame::Unwatch { watch }
-                });
-            }
-            (Subject::Peer { .. }, _) if wanted => session.liveness.welcome(host, peer, watcher),
-            _ => {}
-        }
-    }
-
-    /// Tells the watchers of a closed socket, each once the socket has nothing more on its way to it.
-    fn announce_departure<M: StoreMemory, R: SharedMemory>(
-        &mut self,
-        host: &mut Host<M, R>,
-        socket: SocketId,
-    ) {
-        let here = host.addr;
-        host.announce_closed(here, socket, |host, port| {
-            host.has_departed(socket, SocketAddr::new(here, port))
-        });
-        let first = (
-            SocketWatch {
-                socket,
-                watcher_port: 0,
-            },
-            SessionKey(0),
-        );
-        let watches: Vec<_> = self
-            .watched
-            .range(first..)
-            .take_while(|(watch, _)| watch.socket == socket)
-            .copied()
-            .collect();
-        for (watch, key) in watches {
-            self.review_watch(host, key, watch, true);
-        }
-    }
-
-    /// Begins, ends or answers a peer's watch of one of our sockets.
-    pub(super) fn review_watch<M: StoreMemory, R: SharedMemory>(
-        &mut self,
-        host: &Host<M, R>,
-        key: SessionKey,
-        watch: SocketWatch,
-        wanted: bool,
-    ) {
-        let watcher = SocketAddr::new(self.table[key.0].stream.peer(), watch.watcher_port);
-        let departed = wanted && host.has_departed(watch.socket, watcher);
-        let keep = wanted && !departed;
-        let changed = if keep {
-            self.watched.insert((watch, key))
-        } else {
-            self.watched.remove(&(watch, key))
-        };
-        if let Some(connection) = &mut self.touch(key).connection {
-            if changed {
-                connection.watch_count = if keep {
-                    connection.watch_count + 1
-                } else {
-                    connection.watch_count - 1
-                };
-            }
-            if departed {
-                connection.queue(DataFrame::SocketClosed { watch });
-            }
-        }
-    }
-
-    /// Gives everyone in a due port's line a turn, while the port has room. Returns whether any
-    /// datagram moved.
-    pub fn serve_ports<M: StoreMemory, R: SharedMemory>(&mut self, host: &mut Host<M, R>) -> bool {
-        let delivered = host.counters.datagrams_delivered;
-        for _ in 0..host.ports.due_count() {
-            let Some(port) = host.ports.pop_due() else {
-                break;
-            };
-            let entry = host.ports.entry(port);
-            let (waiting, senders) = (
-                entry.waiting.len(),
-                entry.lanes.max(entry.waiting.len() as u64),
-            );
-            // Fixed for the round, so that the last in line gets as much as the first.
-            let room = host.room_at(port);
-            let share = (room / senders.max(1)).max(room.min(ALLOWANCE_BYTES));
-            for _ in 0..waiting {
-                if host.room_at(port) == 0 {
-                    break;
-                }
-                let Some(waiter) = host.ports.entry(port).waiting.pop_front() else {
-                    break;
-                };
-                let turn = self.serve_waiter(host, port, waiter, share);
-                if turn != Turn::Served {
-                    host.ports.entry(port).waiting.push_back(waiter);
-                }
-                if turn == Turn::StoreFull {
-                    host.ports.mark_starved(port);
-                    host.note_store_full();
-                }
-            }
-            host.ports.forget_if_unused(port);
-        }
-        host.counters.datagrams_delivered != delivered
-    }
-
-    fn serve_waiter<M: StoreMemory, R: SharedMemory>(
-        &mut self,
-        host: &mut Host<M, R>,
-        port: u16,
-        waiter: Waiter,
-        share: u64,
-    ) -> Turn {
-        match waiter {
-            Waiter::Lane(key) => match &mut self.touch(key).connection {
-                Some(connection) => {
-                    connection
-                        .grants
-                        .serve(host, port, share, &mut connection.control_frames)
-                }
-                None => Turn::Served,
-            },
-            Waiter::Local(id) => {
-                if host.deliver_locally(id, share.min(2 * TURN_BYTES)).is_err() {
-                    return Turn::StoreFull;
-                }
-                if let Some(flow) = host.flows.get_mut(id) {
-                    flow.in_line = false;
-                }
-                host.stir(id);
-                Turn::Served
-            }
-        }
     }
 
     pub fn info<M: StoreMemory, R: SharedMemory>(

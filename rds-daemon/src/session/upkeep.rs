@@ -64,7 +64,18 @@ impl Sessions {
         let session = &mut self.table[key.0];
         let needed_since = session.needed_since(host);
         let announcing = std::mem::take(&mut session.announcing);
-        if session.connection.is_none() && (needed_since.is_some() || announcing) {
+        let mut wanted = needed_since.is_some() || announcing;
+        match &session.connection {
+            Some(connection) if connection.is_up() => session.loose_ends.reset(),
+            None if !wanted && session.stream.has_loose_ends() => {
+                match session.loose_ends.next_call(now) {
+                    at if at <= now => (wanted, session.redial_at) = (true, now),
+                    at => wake_by(at),
+                }
+            }
+            _ => {}
+        }
+        if session.connection.is_none() && wanted {
             if now >= session.redial_at {
                 session.deferred = false;
                 self.dial(host, hca, key)?;
@@ -86,7 +97,9 @@ impl Sessions {
                 since.max(self.awake_since),
                 self.down_after,
             )),
-            (None, Some(connection)) if connection.grants.reserved > 0 => {
+            (None, Some(connection))
+                if connection.grants.reserved > 0 || stream.has_loose_ends() =>
+            {
                 Some(liveness.probe_every(CREDIT_PROBE_TIME, liveness.heard_at, now))
             }
             (None, _) => None,

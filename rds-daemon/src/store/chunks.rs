@@ -20,6 +20,9 @@ pub enum Claim {
     Bulk,
     /// New data for one that holds little.
     Modest,
+    /// The least credit that lets such a peer go on. Were it to rank with this host's own new data,
+    /// two full stores could each wait for the other to drain.
+    Credit,
     /// Data that was granted credit, or that only moves within the store.
     Promised,
     /// The log, refusals and reports, without which nothing is settled.
@@ -41,6 +44,7 @@ impl Claim {
         match self {
             Self::Bulk => 16,
             Self::Modest => 24,
+            Self::Credit => 28,
             Self::Promised => 31,
             Self::Ledger => 32,
         }
@@ -51,6 +55,7 @@ impl Claim {
     fn margin(self) -> usize {
         match self {
             Self::Bulk | Self::Modest => 150,
+            Self::Credit => 138,
             Self::Promised => 12,
             Self::Ledger => 0,
         }
