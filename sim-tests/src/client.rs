@@ -93,6 +93,7 @@ pub struct Client {
     pub(crate) noted_head: u64,
     /// Credit for its port may have been given out by a daemon that did not know its buffer's size.
     pub(crate) has_default_credit: bool,
+    pub(crate) was_adopted: bool,
     pub(crate) reattach_after: Duration,
     pub(crate) reads: bool,
     pub(crate) takes_reports: bool,
@@ -126,6 +127,7 @@ impl Client {
             record: Record::Stored,
             noted_head: 0,
             has_default_credit: false,
+            was_adopted: false,
             reattach_after: Duration::ZERO,
             reads: true,
             takes_reports: true,

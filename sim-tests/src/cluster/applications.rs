@@ -28,11 +28,16 @@ impl Cluster {
         }
         let memory = Rings::default();
         let shared = memory.for_daemon(&self.machines[host].fuse);
-        let (id, addr) = self.survive(host, |this| {
+        let answer = self.survive(host, |this| {
             let bound = this.daemon(host).node.bind(port, Owner::default(), shared);
             this.take_turn(host);
             bound.ok()
-        })??;
+        });
+        if answer.is_none() {
+            // The socket may have been stored, and been given datagrams, with nobody told of it.
+            self.ledger.discard_unseen(self.addr(host, port));
+        }
+        let (id, addr) = answer??;
         self.displace(host, addr);
         let client = ClientId(self.clients.len());
         tracing::debug!("{client:?} binds {addr} as {id}");
@@ -78,8 +83,10 @@ impl Cluster {
     }
 
     pub fn watch(&mut self, client: ClientId, subject: Subject) {
-        self.clients[client.0].queue_watch(subject, true);
-        self.run_client(client);
+        if !self.ledger.watches(client).contains(&subject) {
+            self.clients[client.0].queue_watch(subject, true);
+            self.run_client(client);
+        }
     }
 
     pub fn unwatch(&mut self, client: ClientId, subject: Subject) {

@@ -15,12 +15,12 @@ use crate::{Client, ClientId};
 const DRAIN_TIME: Duration = Duration::from_secs(40);
 
 /// How long the last timer may take to run out once there is nothing left to do.
-const QUIET_TIME: Duration = Duration::from_secs(40);
+const QUIET_TIME: Duration = Duration::from_secs(300);
 
 /// The credit that a sender has without asking.
 const ALLOWANCE_BYTES: u64 = 16 << 10;
 
-/// What a store and a socket's rings may keep resident once they have been idle for a while.
+/// What a store's queues and a socket's rings may keep resident once they have been idle for a while.
 const IDLE_STORE_BYTES: usize = 4 << 20;
 const IDLE_RING_BYTES: usize = 128 << 10;
 

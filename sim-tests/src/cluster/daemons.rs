@@ -27,6 +27,8 @@ impl Cluster {
         self.tally.count("crash_between_writes");
         self.tally.add("crash_tearing_a_write", crash.torn.into());
         (self.tally).add("crash_in_recovery", (!self.is_running(host)).into());
+        // What it transmitted before it died is on its way, committed or not.
+        self.carry_packets(host);
         self.kill(host, self.machines[host].downtime);
         None
     }
@@ -86,11 +88,7 @@ impl Cluster {
             }
         }
 
-        let mut sent = false;
-        while let Some(packet) = self.daemon(host).hca.link().take_sent() {
-            self.network.send(now, packet);
-            sent = true;
-        }
+        let sent = self.carry_packets(host);
         let mut closed = Vec::new();
         while let Some(notice) = self.daemon(host).node.next_notice() {
             let owner = |id: SocketId| self.machines[host].clients.get(&id).copied();
@@ -114,6 +112,17 @@ impl Cluster {
         if let Some(at) = deadline {
             self.wake_at(Task::Turn(host), at);
         }
+    }
+
+    /// Puts what the daemon has transmitted on the network, and returns whether there was any.
+    fn carry_packets(&mut self, host: usize) -> bool {
+        let before = self.network.packets;
+        while let Some(daemon) = &mut self.machines[host].daemon
+            && let Some(packet) = daemon.hca.link().take_sent()
+        {
+            self.network.send(self.now, packet);
+        }
+        self.network.packets != before
     }
 
     fn answer(&mut self, host: usize, call: Call) {

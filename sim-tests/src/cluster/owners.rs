@@ -59,13 +59,15 @@ impl Cluster {
             self.clients[client.0].take_over();
             let (old_id, port) = (self[client].id, self[client].addr.port());
             let adopted = (self.daemon(host).node).adopt(port, Owner::default(), memory);
-            let (id, _) = adopted.expect("nobody has taken its port");
+            let Ok((id, _)) = adopted else {
+                return self.turn_out(client);
+            };
             self.tally.count("client_adopted");
             self.ledger.name(client, id);
             self.machines[host].clients.remove(&old_id);
             self.machines[host].clients.insert(id, client);
             let client = &mut self.clients[client.0];
-            (client.id, client.record) = (id, Record::Uncommitted);
+            (client.id, client.record, client.was_adopted) = (id, Record::Uncommitted, true);
             client.renew_watches(&self.ledger);
         } else {
             let id = self[client].id;
@@ -89,6 +91,10 @@ impl Cluster {
             return;
         };
         assert_eq!(self[loser].record, Record::Lost, "{addr} was bound twice");
+        self.turn_out(loser);
+    }
+
+    fn turn_out(&mut self, loser: ClientId) {
         self.tally.count("client_displaced");
         self.ledger.cancel(loser, None);
         let client = &mut self.clients[loser.0];
@@ -116,18 +122,22 @@ impl Cluster {
             };
             found += self.bury(client, parting);
         }
+        // A daemon does not know how many unread datagrams were in a ring that it adopted.
+        let is_exact = !closed.iter().any(|&client| self[client].was_adopted);
         assert!(
-            found <= counted,
-            "{found} were discarded, {counted} counted"
+            found <= counted || !is_exact,
+            "{found} were discarded, and {counted} counted"
         );
-        if found < counted {
-            closed.iter().for_each(|&c| self.ledger.discard_unseen(c));
+        if found < counted || !is_exact {
+            for &client in closed {
+                self.ledger.discard_unseen(self[client].addr);
+            }
         }
     }
 
     pub(super) fn bury_detached(&mut self, client: ClientId) {
         self.bury(client, Parting::Abrupt);
-        self.ledger.discard_unseen(client);
+        self.ledger.discard_unseen(self[client].addr);
     }
 
     /// Shows the ledger what is left in a client's rings, and returns how many datagrams were unread.

@@ -51,7 +51,7 @@ struct Stream {
 pub enum Parting {
     /// Its daemon closed it with its ring drained, and counts them.
     Orderly,
-    /// It was not attached at the end, or its ring was never drained.
+    /// It was not attached at the end, its ring was never drained, or its host then lost its state.
     Abrupt,
 }
 
@@ -119,7 +119,7 @@ impl Ledger {
 
     /// The socket's application lives on, but its id, its port and its watches are lost.
     pub fn strand(&mut self, client: ClientId) {
-        self.discard_unseen(client);
+        self.discard_unseen(self.sockets[client.0].addr);
         let socket = &mut self.sockets[client.0];
         (socket.id, socket.bound_at) = (SocketId::NONE, u64::MAX);
         socket.watcher.has_gaps = true;
@@ -136,9 +136,8 @@ impl Ledger {
         self.sockets[client.0].parting = Some(parting);
     }
 
-    /// Some of the socket's queue was discarded without passing through its ring.
-    pub fn discard_unseen(&mut self, client: ClientId) {
-        let addr = self.sockets[client.0].addr;
+    /// Some of the queue at `addr` was discarded without passing through a ring.
+    pub fn discard_unseen(&mut self, addr: SocketAddr) {
         for stream in self.streams.iter_mut().filter(|stream| stream.to == addr) {
             for datagram in &mut stream.datagrams[stream.next..] {
                 datagram.maybe_discarded = true;
@@ -148,6 +147,11 @@ impl Ledger {
 
     pub fn lose_state(&mut self, host: usize) {
         self.lives[host] += 1;
+        for socket in &mut self.sockets {
+            if host_at(socket.addr.ip()) == host && socket.parting.is_some() {
+                socket.parting = Some(Parting::Abrupt);
+            }
+        }
     }
 
     /// Returns the numbers of the datagram's stream, and of the datagram within it.

@@ -41,8 +41,10 @@ impl Rings {
         }
     }
 
+    /// The memory behind the three rings.
     pub fn resident_bytes(&self) -> usize {
-        self.pages.borrow().iter().flatten().count() * PAGE_BYTES
+        let pages = self.pages.borrow();
+        pages[FIRST_RECORD_PAGE..].iter().flatten().count() * PAGE_BYTES
     }
 
     fn burn_fuse(&self) {

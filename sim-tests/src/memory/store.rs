@@ -51,6 +51,7 @@ impl Blocks {
 pub struct Disk {
     /// Empty while a daemon has the file.
     blocks: RefCell<Blocks>,
+    /// The memory behind the chunks.
     used_bytes: Cell<usize>,
     /// Whether other programs have taken all the room that the file does not have.
     pub full: Cell<bool>,
@@ -139,7 +140,9 @@ impl StoreMemory for StoreFile {
             return false;
         }
         backed.fill(true);
-        (self.disk.used_bytes).update(|used| used + missing * BLOCK_BYTES);
+        if range.start / BLOCK_BYTES >= self.blocks.first_chunk {
+            (self.disk.used_bytes).update(|used| used + missing * BLOCK_BYTES);
+        }
         true
     }
 

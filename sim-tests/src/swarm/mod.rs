@@ -110,7 +110,7 @@ impl Run {
         };
         let (max_len, bytes_left) = match random.u32(..100) {
             0..2 => (1 << 20, 8 << 20),
-            2..35 => (100 << 10, 600 << 10),
+            2..35 => (150 << 10, 1500 << 10),
             _ => (6 << 10, 250 << 10),
         };
         tracing::debug!("{setup:?} {features:?}, datagrams up to {max_len}");

@@ -56,10 +56,12 @@ impl Run {
         self.random.choice(open.collect::<Vec<_>>())
     }
 
-    /// Any client that there has been. Some are chosen more often, so that they are crowded.
+    /// Mostly an open client, and the older of two so that some are crowded.
     fn any_client(&mut self) -> ClientId {
-        let count = self.cluster.clients().count();
-        ClientId(self.random.usize(..count).min(self.random.usize(..count)))
+        match self.open_client().min(self.open_client()) {
+            Some(client) if self.random.u8(..8) > 0 => client,
+            _ => ClientId(self.random.usize(..self.cluster.clients().count())),
+        }
     }
 
     fn perform(&mut self, client: ClientId, deed: Feature) {
@@ -78,7 +80,7 @@ impl Run {
             }
             Feature::Cancel => {
                 let to = self.send_burst_to(client, other);
-                let pause = self.duration(1..5_000);
+                let pause = self.duration(20..10_000);
                 self.cluster.run_for(pause);
                 if self.cluster[client].is_open() {
                     self.cluster.cancel(client, to);
@@ -104,7 +106,7 @@ impl Run {
                 (self.cluster).send_all(client, SocketAddr::new(addr.ip(), PING_PORT), pings);
             }
             // More than the sender has routes for before it reuses them.
-            Feature::ManyDestinations if self.random.u8(..4) == 0 => {
+            Feature::ManyDestinations if self.random.u8(..6) == 0 => {
                 let first = self.random.u16(100..200);
                 for port in first..first + 40 {
                     self.cluster

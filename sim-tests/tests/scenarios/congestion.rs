@@ -133,7 +133,7 @@ fn a_queue_longer_than_the_ring_waits_in_the_store() {
     assert_eq!(cluster[receiver].seen.len(), 28);
 }
 
-/// Has eight sockets on each of two hosts send 1 MiB to the other, across a partition.
+/// Has eight sockets on each of two hosts send 1 MB to the other, across a partition.
 fn fill_both_stores(cluster: &mut Cluster) -> Vec<ClientId> {
     cluster.network.isolate(B);
     let mut clients = Vec::new();
@@ -142,13 +142,28 @@ fn fill_both_stores(cluster: &mut Cluster) -> Vec<ClientId> {
         cluster.send_all(
             clients[clients.len() - 1],
             cluster.addr(other, port),
-            [128 * KIB; 8],
+            [KIB; 1000],
         );
     }
     cluster.run_for(ms(100));
     assert!(cluster.counter(A, "store_full") > 0 && cluster.counter(B, "store_full") > 0);
     cluster.network.heal();
     clients
+}
+
+#[test]
+fn a_datagram_waits_while_its_session_finds_no_room_on_the_file_system() {
+    let (mut cluster, sender, receiver) = pair();
+    // These fill the first block of records, but for one that the flow will take.
+    let idlers = Vec::from_iter((10..39).map(|port| cluster.bind(A, port)));
+    cluster.set_disk_full(A, true);
+    cluster.send(sender, cluster[receiver].addr, 10);
+    cluster.run_for(ms(100));
+    assert_eq!(cluster.counter(A, "datagrams_accepted"), 1);
+    assert_eq!(cluster.info(A).sessions, []);
+    cluster.close(idlers[0]);
+    cluster.run_until(|c| c[receiver].lengths() == [10]);
+    cluster.finish();
 }
 
 #[test]
@@ -159,7 +174,7 @@ fn two_full_stores_drain_into_each_other() {
     });
     let clients = fill_both_stores(&mut cluster);
     cluster.finish();
-    assert!(clients.iter().all(|&c| cluster[c].seen.len() == 8));
+    assert!(clients.iter().all(|&c| cluster[c].seen.len() == 1000));
 }
 
 #[test]
@@ -173,6 +188,6 @@ fn two_hosts_whose_file_systems_stay_full_drain_into_each_other() {
     cluster.set_disk_full(A, true);
     cluster.set_disk_full(B, true);
     let clients = fill_both_stores(&mut cluster);
-    cluster.run_until(|cluster| clients.iter().all(|&c| cluster[c].seen.len() == 8));
+    cluster.run_until(|cluster| clients.iter().all(|&c| cluster[c].seen.len() == 1000));
     cluster.finish();
 }

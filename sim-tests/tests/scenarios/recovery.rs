@@ -1,6 +1,7 @@
 //! P3: a daemon is rebuilt from its store, or finds that it has none.
 
 use rds_proto::local::record::Subject;
+use sim_tests::Setup;
 
 use super::*;
 
@@ -103,6 +104,65 @@ fn a_store_restored_from_an_old_copy_starts_the_session_afresh() {
         assert_eq!(cluster[a].lengths(), [30]);
         assert_eq!(cluster[b].lengths(), [20]);
     }
+}
+
+#[test]
+fn a_watch_of_its_own_host_is_recovered_in_silence() {
+    let (mut cluster, watcher, _) = pair();
+    let peer = cluster.ip(A);
+    cluster.watch(watcher, Subject::Peer { peer });
+    cluster.run_for(ms(1));
+    cluster.kill(A, ms(1));
+    cluster.finish();
+    assert_eq!(events(&cluster[watcher]), [Event::PeerUp(peer)]);
+}
+
+#[test]
+fn half_a_datagram_is_freed_though_neither_side_has_more_to_send() {
+    for sender_reboots in [false, true] {
+        let (mut cluster, sender, receiver) = connected_pair();
+        slow_down(&mut cluster);
+        cluster.send(sender, cluster[receiver].addr, MIB);
+        cluster.run_for(ms(30));
+        cluster.network.isolate(A);
+        cluster.cancel(sender, cluster[receiver].addr);
+        if sender_reboots {
+            cluster.reboot(A, ms(1));
+        }
+        cluster.run_for(ms(20_000));
+        assert!(cluster.info(B).store_used_bytes > 0);
+        cluster.network.heal();
+        cluster.run_for(ms(60_000));
+        assert_eq!(cluster.info(B).store_used_bytes, 0);
+        cluster.finish();
+    }
+}
+
+#[test]
+fn a_connection_whose_channels_reach_two_daemons_breaks_no_protocol() {
+    // Under loss, some of these restarts fall between the handshakes of a connection's two channels.
+    let mut straddles = 0;
+    for seed in 0..100 {
+        let mut cluster = Cluster::with(Setup {
+            seed,
+            ..Setup::default()
+        });
+        let (sender, receiver) = (cluster.bind(A, SOURCE_PORT), cluster.bind(B, PORT));
+        cluster.network.conditions.loss = 0.3;
+        cluster.send(receiver, cluster[sender].addr, 10);
+        cluster.send_all(sender, cluster[receiver].addr, [10 * KIB; 2]);
+        cluster.run_for(ms(10));
+        cluster.reboot(A, ms(1));
+        cluster.network.heal();
+        cluster.run_for(ms(15));
+        let sessions = cluster.info(A).sessions.into_iter();
+        let errors = sessions.filter_map(|session| session.last_error);
+        straddles += errors
+            .filter(|error| error.contains("earlier daemon"))
+            .count();
+        cluster.finish();
+    }
+    assert!(straddles > 0);
 }
 
 /// A little of everything that writes: both directions, fragments, the same host, a refusal, an
