@@ -79,6 +79,13 @@ impl Flows {
         self.get(*self.newest.get(&(source_port, destination))?)
     }
 
+    /// Whether some of a large datagram has been sent from `source_port`, and the rest has not.
+    pub fn is_mid_datagram(&self, source_port: u16, destination: SocketAddr) -> bool {
+        let newest = self.newest(source_port, destination);
+        std::iter::successors(newest, |flow| self.get(flow.before?))
+            .any(|flow| flow.saved.fragment_left > 0)
+    }
+
     /// Since when `host` has been owed datagrams, if it is.
     pub fn busy_since(&self, host: IpAddr) -> Option<Time> {
         self.by_host.get(&host).map(|&(_, since)| since)

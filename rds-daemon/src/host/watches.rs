@@ -15,7 +15,7 @@ use super::intake::{Stop, corrupt};
 use super::{Body, Host};
 use crate::limits::MAX_PORT_CREDIT_BYTES;
 use crate::store::saved::Saved;
-use crate::store::{Claim, RecordId, StoreMemory};
+use crate::store::{Claim, RecordId, StoreFull, StoreMemory};
 
 /// The watches of one host, or of all hosts.
 #[derive(Debug, Default)]
@@ -163,12 +163,13 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
     }
 
     /// Tells the watchers of socket `id` on `host` that it is closed: those whose port `is_due`.
+    /// Those that the store has no room to tell keep their watches.
     pub fn announce_closed(
         &mut self,
         host: IpAddr,
         id: SocketId,
         is_due: impl Fn(&Self, u16) -> bool,
-    ) {
+    ) -> Result<(), StoreFull> {
         let due: Vec<_> = (self.watches.on(Some(host), id))
             .take_while(|&(_, subject)| target(subject).1 == id)
             .filter(|(watcher, _)| {
@@ -179,10 +180,12 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             .collect();
         for (watcher, subject) in due {
             if let Subject::Socket { addr, id } = subject {
+                self.store.check_room(0, Claim::Ledger)?;
                 self.unwatch(watcher, subject);
-                self.tell(watcher, EventRecord::SocketClosed { addr, id });
+                self.enqueue_event(watcher, EventRecord::SocketClosed { addr, id });
             }
         }
+        Ok(())
     }
 
     /// Tells every socket that watches `peer`, once.
@@ -211,9 +214,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         };
         let flooded = socket.saved.inbox.backlog.len()
             > socket.receive_buffer_bytes() + MAX_PORT_CREDIT_BYTES;
-        // There is only one `SocketClosed` for each watch.
-        let droppable = !matches!(event, EventRecord::SocketClosed { .. });
-        if (flooded && droppable) || self.store.check_room(0, Claim::Ledger).is_err() {
+        if flooded || self.store.check_room(0, Claim::Ledger).is_err() {
             socket.saved.events_missed = true;
             socket.touch(&mut self.changed);
             self.counters.events_missed += 1;

@@ -20,6 +20,13 @@ impl Sessions {
         if self.postponed_at.take_if(|at| *at < host.now).is_some() {
             host.agenda.runnable.append(&mut self.postponed.runnable);
             host.agenda.watches.append(&mut self.postponed.watches);
+            host.agenda
+                .departures
+                .append(&mut self.postponed.departures);
+            // A later large datagram has displaced the fragments, and must not be withdrawn for them.
+            let withdrawn = self.postponed.withdrawn.drain(..);
+            let still_due = withdrawn.filter(|&(port, to)| !host.flows.is_mid_datagram(port, to));
+            host.agenda.withdrawn.extend(still_due);
         }
         while let Some(flow) = host.agenda.runnable.pop_front() {
             self.enlist(host, flow);
@@ -31,8 +38,9 @@ impl Sessions {
                     .log_withdrawal(&mut host.store, source_port, destination.port())
                     .is_err()
             {
-                // The peer keeps the fragments until the same two ports next send a large datagram.
-                host.note_store_full();
+                self.postpone(host)
+                    .withdrawn
+                    .push_back((source_port, destination));
             }
         }
         while let Some(peer) = host.agenda.hurried.pop_front() {
@@ -132,9 +140,12 @@ impl Sessions {
         socket: SocketId,
     ) {
         let here = host.addr;
-        host.announce_closed(here, socket, |host, port| {
+        let told = host.announce_closed(here, socket, |host, port| {
             host.has_departed(socket, SocketAddr::new(here, port))
         });
+        if told.is_err() {
+            self.postpone(host).departures.push_back(socket);
+        }
         let first = (
             SocketWatch {
                 socket,

@@ -179,7 +179,7 @@ impl Connection {
                 DataFrame::SocketClosed { watch } => {
                     host.announce_closed(stream.peer(), watch.socket, |_, port| {
                         port == watch.watcher_port
-                    });
+                    })?;
                 }
                 DataFrame::Pad => {}
                 DataFrame::Hello { .. } => return Err(Failure::Protocol("it greeted twice")),

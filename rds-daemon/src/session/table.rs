@@ -44,7 +44,7 @@ pub struct Sessions {
     /// This host's sockets that peers watch.
     pub(super) watched: BTreeSet<(SocketWatch, SessionKey)>,
     pub(super) watch_changes: Vec<WatchChange>,
-    /// Flows and watches whose session found no room in the store, and the turn that found so.
+    /// Work that found no room in the store, and the turn that found so.
     pub(super) postponed: Agenda,
     pub(super) postponed_at: Option<Time>,
     pub(super) down_after: Duration,

@@ -100,6 +100,30 @@ fn socket_closed_comes_after_its_last_datagram() {
 }
 
 #[test]
+fn socket_closed_waits_for_room_on_a_full_file_system() {
+    for host in [A, B] {
+        let (mut cluster, watcher, _) = pair();
+        let holder = cluster.bind(host, 7000);
+        let (addr, id) = (cluster[holder].addr, cluster[holder].id);
+        cluster.watch(watcher, Subject::Socket { addr, id });
+        cluster.run_for(ms(100));
+        // A daemon that recovers a queue starts even though it can get no spare memory.
+        cluster.send(watcher, cluster.addr(C, PORT), 10);
+        cluster.network.isolate(C);
+        cluster.run_for(ms(1));
+        cluster.set_disk_full(A, true);
+        cluster.kill(A, ms(1));
+        cluster.run_for(ms(100));
+        cluster.close(holder);
+        cluster.run_for(ms(1000));
+        let closed = Event::SocketClosed { addr, id };
+        assert!(cluster.is_running(A) && !events(&cluster[watcher]).contains(&closed));
+        cluster.finish();
+        assert!(events(&cluster[watcher]).contains(&closed));
+    }
+}
+
+#[test]
 fn a_socket_is_closed_when_its_host_loses_its_state() {
     let (mut cluster, watcher, holder) = pair();
     let (addr, id) = (cluster[holder].addr, cluster[holder].id);
