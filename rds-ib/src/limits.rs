@@ -38,7 +38,7 @@ pub const MIN_PROBES: u32 = 8;
 pub const MAX_GAP_SILENCE: Duration = Duration::from_secs(10);
 /// An acknowledgement waits this long for data to ride on, or until this many packets are owed one.
 pub const ACK_DELAY: Duration = Duration::from_millis(1);
-pub const ACK_EVERY_PACKETS: u32 = 128;
+pub const ACK_EVERY_PACKETS: u32 = 16;
 /// A turn that sends this much takes the acknowledgements of its other channels along, which costs
 /// less than waking for them.
 pub const ACK_ALONG_BYTES: usize = 16 << 10;

@@ -23,7 +23,7 @@ const NOISE_LOSS_RATE: f64 = 0.02;
 const LOSS_MEMORY_PACKETS: f64 = 1024.0;
 
 /// A batch is this part of what the channel has waiting in queues, which the path has shown room for.
-const BATCH_OF_QUEUE: f64 = 0.25;
+const BATCH_OF_QUEUE: f64 = 0.3;
 
 /// The window, in packets, and the curve that it follows.
 #[derive(Clone, Copy, Debug)]

@@ -17,7 +17,7 @@ const RATE_INTERVAL: Duration = Duration::from_millis(16);
 
 /// Whatever others do, a channel may keep this long at its rate, within these sizes.
 const OWN_SECONDS: f64 = 0.004;
-const MIN_OWN_BYTES: f64 = 16.0 * 1024.0;
+const MIN_OWN_BYTES: f64 = 12.0 * 1024.0;
 const MAX_OWN_BYTES: f64 = 192.0 * 1024.0;
 /// It matches others only this far, so that two channels cannot raise each other for ever.
 const MAX_MATCHED_BYTES: f64 = 96.0 * 1024.0;
