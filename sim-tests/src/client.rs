@@ -150,6 +150,11 @@ impl Client {
         self.seen.iter().filter_map(length).collect()
     }
 
+    /// The memory behind its rings.
+    pub fn ring_bytes(&self) -> usize {
+        self.memory.resident_bytes()
+    }
+
     pub fn is_open(&self) -> bool {
         self.phase == Phase::Open
     }

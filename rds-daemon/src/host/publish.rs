@@ -159,6 +159,12 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
                 self.untidy.push_back(id);
                 continue;
             }
+            // Unread records keep their pages, so their reader must tell us when it gets to them.
+            for ring in [layout::RECEIVE, layout::REPORTS] {
+                if ring.is_unread(&rings.memory) {
+                    ring.producer_sleep().raise(&rings.memory);
+                }
+            }
             rings.inbox.trim(&rings.memory);
             rings.reports.trim(&rings.memory);
             if rings.send.trim(&rings.memory) {

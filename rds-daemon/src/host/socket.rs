@@ -377,6 +377,10 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
     pub fn wake(&mut self, id: SocketId) {
         if let Some(socket) = self.sockets.get_mut(&id) {
             socket.heat(&mut self.hot);
+            // Saving it has its rings tidied again, in case it has only been reading.
+            if !socket.untidy {
+                socket.touch(&mut self.changed);
+            }
         }
     }
 

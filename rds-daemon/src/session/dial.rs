@@ -1,11 +1,13 @@
 //! Opening and closing connections, and routing the adapter's events to them.
 //!
-//! A caller's request changes no session until the handshake is complete, so a stale or a stray one
+//! A caller's request replaces no connection until the handshake is complete, so a stale or a stray one
 //! does no harm. When both sides call at once, the call of the higher address goes on.
 
 use std::net::IpAddr;
 
-use rds_ib::{ChannelId, CloseReason, Endpoint, Hca, PrivateData, ServiceId, rds_open_rc_channel};
+use rds_ib::{
+    ChannelId, CloseReason, Endpoint, Hca, PrivateData, ServiceId, Time, rds_open_rc_channel,
+};
 use rds_proto::codec::Field;
 use rds_proto::session::{Rejection, Role, SERVICE_ID, SessionRequest, VERSION};
 use rds_sock::shared::{SharedMemory, check_host};
@@ -24,6 +26,7 @@ pub(super) enum ChannelUse {
         peer: IpAddr,
         role: Role,
         attempt: u64,
+        at: Time,
     },
     /// Part of that session's connection.
     Joined { key: SessionKey, role: Role },
@@ -77,6 +80,7 @@ impl Sessions {
                         peer,
                         role,
                         attempt,
+                        at: host.now,
                     },
                 );
                 hca.accept(host.now, channel);
@@ -149,6 +153,7 @@ impl Sessions {
                 peer,
                 role,
                 attempt,
+                at,
             }) => {
                 let Ok(key) = self.open(host, peer) else {
                     self.channels.remove(&channel);
@@ -158,6 +163,11 @@ impl Sessions {
                     connection.attempt == attempt && connection.channel(role).id.is_none()
                 };
                 if !self.table[key.0].connection.as_mut().is_some_and(belongs) {
+                    // A call that another has overtaken may be from an earlier life of the peer.
+                    if at < self.table[key.0].connected_at {
+                        self.channels.remove(&channel);
+                        return self.doomed.push(channel);
+                    }
                     self.fail(host, key, Failure::Replaced);
                     self.table[key.0].connection = Some(Connection::new(key, host, attempt, false));
                 }
@@ -168,6 +178,9 @@ impl Sessions {
         };
         let session = self.touch(key);
         if let Some(connection) = &mut session.connection {
+            if !connection.data.established && !connection.control.established {
+                session.connected_at = host.now;
+            }
             let joined = connection.channel(role);
             (joined.id, joined.established) = (Some(channel), true);
             if role == Role::Data {

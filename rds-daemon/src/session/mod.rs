@@ -39,6 +39,8 @@ struct Session {
     stream: Stream,
     connection: Option<Connection>,
     liveness: Liveness,
+    /// When the first channel of the latest connection came up.
+    connected_at: Time,
     redial_at: Time,
     backoff: Duration,
     /// `redial_at` was put off for the peer's own call, which happens once between our calls.

@@ -139,6 +139,7 @@ impl Sessions {
             stream: Stream::new(record, saved),
             connection: None,
             liveness: Liveness::default(),
+            connected_at: Time::ZERO,
             redial_at: Time::ZERO,
             backoff: FIRST_BACKOFF,
             deferred: false,

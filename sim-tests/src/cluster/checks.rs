@@ -110,7 +110,7 @@ impl Cluster {
         }
         self.await_quiet();
         for &client in &open {
-            let bytes = self[client].memory.resident_bytes();
+            let bytes = self[client].ring_bytes();
             assert!(
                 bytes <= IDLE_RING_BYTES,
                 "P5: idle rings keep {bytes} bytes"

@@ -1,5 +1,6 @@
 //! What can be judged only once datagrams have had time to arrive.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::ops::Range;
 
@@ -60,8 +61,7 @@ impl Ledger {
     pub fn hosts_sending_to(&self, to: SocketAddr) -> u64 {
         let streams = self.streams.iter().filter(|stream| stream.to == to);
         let hosts = streams.map(|stream| host_at(self.sockets[stream.from.0].addr.ip()));
-        let set = hosts.fold(0_u64, |set, host| set | 1 << host);
-        set.count_ones().into()
+        BTreeSet::from_iter(hosts).len() as u64
     }
 
     pub fn destinations_of(&self, from: ClientId) -> u64 {

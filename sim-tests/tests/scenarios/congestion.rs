@@ -111,6 +111,19 @@ fn a_stopped_readers_queue_levels_off_even_under_constant_reconnects() {
 }
 
 #[test]
+fn a_ring_that_is_read_late_still_gives_its_memory_back() {
+    let (mut cluster, sender, receiver) = pair();
+    cluster.set_reading(receiver, false);
+    cluster.send(sender, cluster[receiver].addr, MIB);
+    cluster.run_for(ms(10_000));
+    assert!(cluster[receiver].ring_bytes() > MIB);
+    cluster.set_reading(receiver, true);
+    cluster.run_for(ms(10_000));
+    assert!(cluster[receiver].ring_bytes() < 64 * KIB);
+    cluster.finish();
+}
+
+#[test]
 fn an_empty_queue_admits_a_datagram_larger_than_its_buffer() {
     let (mut cluster, sender, receiver) = pair();
     cluster.set_buffers(sender, 4096, 4096);

@@ -81,6 +81,25 @@ fn peer_restarted_comes_between_the_datagrams_of_its_two_lives() {
 }
 
 #[test]
+fn a_late_handshake_does_not_bring_back_a_peers_old_life() {
+    let (mut cluster, old, receiver) = pair();
+    cluster.send(old, cluster[receiver].addr, 10);
+    // The requests have arrived. What follows them is slow enough to be overtaken.
+    cluster.run_until(|c| c.network.packets > 2);
+    cluster.network.conditions.delay = ms(10);
+    cluster.run_for(ms(1));
+    cluster.reboot(A, ms(1));
+    cluster.network.heal();
+    cluster.run_for(ms(2));
+    let new = cluster.bind(A, SOURCE_PORT);
+    cluster.send(new, cluster[receiver].addr, 20);
+    cluster.run_for(ms(1000));
+    assert_eq!(cluster[receiver].lengths(), [20]);
+    assert_eq!(cluster.counter(B, "peers_restarted"), 0);
+    cluster.finish();
+}
+
+#[test]
 fn socket_closed_comes_after_its_last_datagram() {
     for host in [A, B] {
         let (mut cluster, _, watcher) = pair();
