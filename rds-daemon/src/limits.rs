@@ -16,6 +16,21 @@ pub const MAX_RECORDS: u32 = 256 * 1024;
 /// A socket or a peer that holds more of the store than this is the first to wait when it fills.
 pub const MODEST_HOLDING_BYTES: u64 = 2 * MIB;
 
+/// A smaller file system gets a smaller store, so that its stages still come in order, but no
+/// smaller than this.
+pub const MIN_STORE_BYTES: u64 = 32 * MIB;
+
+/// Changes of deadline or pin among one socket's unsettled datagrams, and how many expire in a turn.
+pub const MAX_SEGMENTS: u64 = 256 * 1024;
+pub const EXPIRIES_PER_TURN: usize = 1024;
+
+/// The least time that the ring of a client that has gone is given to drain, whatever its linger time.
+pub const MIN_DRAIN_TIME: Duration = Duration::from_secs(1);
+
+/// The first and the longest wait before calling a peer only to free what its stream still keeps.
+pub const FIRST_LOOSE_END_WAIT: Duration = Duration::from_secs(1);
+pub const MAX_LOOSE_END_WAIT: Duration = Duration::from_secs(3600);
+
 /// Connections to the Unix socket.
 pub const MAX_CLIENTS: usize = 65_536;
 

@@ -90,7 +90,7 @@ proptest! {
             assert_round_trip(SessionRequest { newest_version, oldest_version, role, attempt });
         }
         use Rejection::*;
-        for rejection in [Version { newest, oldest }, Crossed, Full, Malformed] {
+        for rejection in [Version { newest, oldest }, Crossed, Malformed] {
             assert_round_trip(rejection);
         }
     }
@@ -219,8 +219,8 @@ fn handshake_keeps_its_bytes() {
         "01 04 03",
     );
     assert_golden(Rejection::Crossed, "02");
-    assert_golden(Rejection::Full, "03");
-    assert_golden(Rejection::Malformed, "04");
+
+    assert_golden(Rejection::Malformed, "03");
 }
 
 #[test]

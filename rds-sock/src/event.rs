@@ -24,7 +24,7 @@ pub enum Event {
         /// Its id.
         id: SocketId,
     },
-    /// Events about peers were left out here, because the receive queue was far past its limit.
+    /// Events were left out here, because the receive queue was far past its limit.
     Missed,
 }
 

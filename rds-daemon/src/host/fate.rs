@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::ops::Range;
+use std::time::Duration;
 
 use rds_proto::codec::Field;
 use rds_proto::datagram::{Fate, Refusal, SocketId};
@@ -9,6 +10,7 @@ use rds_proto::local::record::{REPORT_TAG, ReportRecord};
 use rds_sock::shared::SharedMemory;
 
 use super::{Body, Flow, FlowId, Host};
+use crate::limits::EXPIRIES_PER_TURN;
 use crate::store::saved::Mark;
 use crate::store::{Claim, StoreFull, StoreMemory};
 use crate::timers::Timer;
@@ -95,24 +97,30 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             return;
         };
         flow.alarm = None;
-        if self.expire_due(id).is_ok() {
-            return self.stir(id);
-        }
-        let retry_at = self.note_store_full();
+        let retry_at = match self.expire_due(id) {
+            Ok(true) => return self.stir(id),
+            Ok(false) => self.now + Duration::from_nanos(1),
+            Err(StoreFull) => self.note_store_full(),
+        };
         if let Some(flow) = self.flows.get_mut(id) {
             self.timers
                 .set_by(Timer::Flow(id), &mut flow.alarm, retry_at);
         }
     }
 
-    fn expire_due(&mut self, id: FlowId) -> Result<(), StoreFull> {
+    /// False means that there is more for the next turn.
+    fn expire_due(&mut self, id: FlowId) -> Result<bool, StoreFull> {
         let now = self.now.as_nanos();
+        let mut budget = 0..EXPIRIES_PER_TURN;
         while let Some(flow) = self.flows.get(id)
             && let Some((deadline, first_count)) = flow
                 .schedule
                 .next_expiry()
                 .filter(|&(deadline, _)| deadline <= now)
         {
+            if budget.next().is_none() {
+                return Ok(false);
+            }
             let counts =
                 first_count.max(flow.saved.settled_count)..flow.span_at(first_count).end.count;
             self.store.check_room(0, Claim::Ledger)?;
@@ -134,7 +142,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
                 flow.saved.abandon_at = u64::MAX;
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     fn drop_to(&mut self, id: FlowId, to: Mark) {
@@ -147,7 +155,11 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             return;
         };
         let (start, was_mid_datagram) = (flow.saved.queue.start(), flow.saved.fragment_left > 0);
+        let segments_start = flow.saved.segments.start();
         edit(flow, &mut self.store);
+        if let Some(socket) = self.sockets.get_mut(&flow.saved.owner) {
+            socket.segment_bytes -= flow.saved.segments.start() - segments_start;
+        }
         if was_mid_datagram && flow.saved.fragment_left == 0 {
             self.agenda
                 .withdrawn

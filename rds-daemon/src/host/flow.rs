@@ -54,6 +54,16 @@ impl Flow {
         self.saved.queue.start() <= run.start.position
     }
 
+    /// Whether a recovered run that it holds lies outside what it has transmitted.
+    pub fn contradicts(&self, run: &LoggedRun) -> bool {
+        let (start, next) = (run.start, self.saved.next);
+        self.holds(run)
+            && (start.position.saturating_add(run.header.body_bytes.into()) > next.position
+                || start.count.saturating_add(run.datagrams.into()) > next.count
+                || start.count < self.saved.settled_count
+                || run.header.destination_port != self.saved.destination.port())
+    }
+
     pub(super) fn head(&self) -> Mark {
         Mark {
             position: self.saved.queue.start(),

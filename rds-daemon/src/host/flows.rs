@@ -157,7 +157,10 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             .or_insert((0, self.now))
             .0 += 1;
         match self.sockets.get_mut(&saved.owner) {
-            Some(socket) => drop(socket.flows.insert(saved.route, id)),
+            Some(socket) => {
+                socket.flows.insert(saved.route, id);
+                socket.segment_bytes += saved.segments.len();
+            }
             None => flows.pongs += 1,
         }
         let mut cursor = saved.queue.front();
@@ -250,6 +253,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             destination,
             ..
         } = flow.saved;
+        let segment_bytes = flow.saved.segments.len();
         self.store.clear(&mut flow.saved.segments);
         self.store.erase(flow.record);
         self.timers.cancel(Timer::Flow(id), &mut flow.alarm);
@@ -265,6 +269,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         match self.sockets.get_mut(&owner) {
             Some(socket) => {
                 socket.flows.remove(&flow.saved.route);
+                socket.segment_bytes -= segment_bytes;
                 if socket.saved.closed {
                     self.agenda.departures.push_back(owner);
                     socket.touch(&mut self.changed);

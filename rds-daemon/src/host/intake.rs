@@ -13,15 +13,16 @@ use rds_sock::shared::{Record, RingError, SharedMemory, check_host};
 
 use super::flows::Source;
 use super::{FlowId, Host};
-use crate::limits::TURN_BYTES;
-use crate::store::saved::Mark;
+use crate::limits::{MAX_SEGMENTS, TURN_BYTES};
+use crate::store::saved::{Mark, Segment};
 use crate::store::{Claim, StoreFull, StoreMemory};
 
 /// What a record of any size counts for against a turn's work.
 const RECORD_WORK_BYTES: u64 = 16;
 
 /// A client that keeps to its own limit overshoots it by less than this.
-const MAX_HELD_BYTES: u64 = MAX_UNSETTLED_BYTES + 2 * MAX_DATAGRAM_BYTES as u64;
+const MAX_HELD_BYTES: u64 =
+    MAX_UNSETTLED_BYTES + 2 * MAX_DATAGRAM_BYTES as u64 + MAX_SEGMENTS * Segment::BYTES as u64;
 
 /// Why a send ring was not drained further.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -175,13 +176,16 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
     ) -> Result<std::convert::Infallible, Stop> {
         loop {
             let socket = self.sockets.get_mut(&id).ok_or(Stop::Empty)?;
-            let held_bytes = socket.unsettled_bytes();
+            let held_bytes = socket.unsettled_bytes() + socket.segment_bytes;
             let rings = socket.rings.as_mut().ok_or(Stop::Empty)?;
             let record = rings.send.peek(&rings.memory)?.ok_or(Stop::Empty)?;
             if *budget == 0 {
                 return Err(Stop::TurnOver);
             }
-            if held_bytes > MAX_HELD_BYTES || !socket.saved.reports.backlog.is_empty() {
+            if held_bytes > MAX_HELD_BYTES
+                || socket.segment_bytes > MAX_SEGMENTS * Segment::BYTES as u64
+                || !socket.saved.reports.backlog.is_empty()
+            {
                 return Err(Stop::OverLimit);
             }
             let claim = Claim::for_holder(held_bytes);
@@ -250,6 +254,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         let on_terms = matches!(SendTag::from_bits(tag), Ok(SendTag::DatagramOnTerms { .. }));
         let terms_bytes = if on_terms { Terms::BYTES } else { 0 };
         let (end_before, count_before) = (flow.saved.queue.end(), flow.saved.accepted_count);
+        let segments_before = flow.saved.segments.end();
         let mut left = *budget;
 
         let mut take_all = || loop {
@@ -287,6 +292,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         let datagrams = flow.saved.accepted_count - count_before;
         socket.saved.accepted_bytes += flow.saved.queue.end() - end_before;
         socket.saved.accepted_datagrams += datagrams;
+        socket.segment_bytes += flow.saved.segments.end() - segments_before;
         self.counters.datagrams_accepted += datagrams;
         outcome
     }
@@ -362,10 +368,17 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             .as_ref()?
             .memory
             .load(Route::at(route)?.cancel_below(), Relaxed);
+        let saved = &self.flows.get(flow)?.saved;
+        let below = below.saturating_sub(saved.route_base.count);
+        // A cancel that had to wait may end within a run, and a run has one fate.
         Some((
             route,
             flow,
-            below.saturating_sub(self.flows.get(flow)?.saved.route_base.count),
+            if below > saved.settled_count {
+                below.max(saved.next.count)
+            } else {
+                below
+            },
         ))
     }
 }

@@ -24,6 +24,9 @@ pub struct Port {
     /// How many sessions have a lane to it, and the credit that they hold.
     pub lanes: u64,
     pub credit_bytes: u64,
+    /// The one lane that may go past the limit on that credit, until it has delivered something. The
+    /// rest might be held in amounts too small to use.
+    pub overdraft: Option<SessionKey>,
     pub waiting: VecDeque<Waiter>,
     due: bool,
     starved: bool,

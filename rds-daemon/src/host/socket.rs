@@ -8,13 +8,14 @@ use std::time::Duration;
 use rds_ib::Time;
 use rds_proto::datagram::SocketId;
 use rds_proto::local::Denial;
-use rds_proto::local::record::Subject;
+use rds_proto::local::record::{SendTag, Subject};
 use rds_sock::shared::layout::{
     self, BUFFER_BYTES, DEFAULT_BUFFER_BYTES, DEFAULT_LINGER, MAX_LINGER, Route,
 };
 use rds_sock::shared::{Consumer, Producer, RingLayout, SharedMemory};
 
 use super::{FlowId, Host, Notice};
+use crate::limits::MIN_DRAIN_TIME;
 use crate::store::saved::{SavedOutlet, SavedSocket};
 use crate::store::{Claim, RecordId, StoreMemory};
 use crate::timers::{Alarm, Timer};
@@ -43,6 +44,25 @@ pub(super) struct Rings<R> {
     pub attend_until: Option<u64>,
 }
 
+impl<R: SharedMemory> Rings<R> {
+    /// Counts the datagrams within one lap of the send ring that have not been taken.
+    fn undrained_datagrams(&self) -> u64 {
+        let mut ring = Consumer::new(layout::SEND, self.send.head());
+        let end = ring.head() + layout::SEND.capacity as u64;
+        let mut count = 0;
+        while ring.head() < end
+            && let Ok(Some(record)) = ring.peek(&self.memory)
+        {
+            ring.advance(record);
+            count += u64::from(matches!(
+                SendTag::from_bits(record.tag),
+                Ok(SendTag::Datagram { .. } | SendTag::DatagramOnTerms { .. })
+            ));
+        }
+        count
+    }
+}
+
 #[derive(Debug)]
 pub struct Socket<R> {
     pub saved: SavedSocket,
@@ -53,6 +73,8 @@ pub struct Socket<R> {
     pub(super) closing: Option<Rings<R>>,
     /// By route.
     pub(super) flows: BTreeMap<u16, FlowId>,
+    /// The bytes of segments that its flows have.
+    pub(super) segment_bytes: u64,
     /// Flows whose progress the client has not been shown.
     pub(super) unpublished: Vec<FlowId>,
     pub(super) watches: BTreeSet<Subject>,
@@ -81,6 +103,7 @@ impl<R: SharedMemory> Socket<R> {
             rings: None,
             closing: None,
             flows: BTreeMap::new(),
+            segment_bytes: 0,
             unpublished: Vec::new(),
             watches: BTreeSet::new(),
             congested: false,
@@ -392,7 +415,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         if socket.rings.is_none() {
             return self.close(id);
         }
-        let deadline = self.now + socket.linger();
+        let deadline = self.now + socket.linger().max(MIN_DRAIN_TIME);
         self.timers
             .set_by(Timer::Linger(id), &mut socket.linger_alarm, deadline);
         socket.heat(&mut self.hot);
@@ -408,7 +431,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             return;
         };
         let port = socket.saved.port;
-        let abandon_at = socket.linger_alarm.unwrap_or(self.now + socket.linger());
+        let abandon_at = self.now + socket.linger();
         self.timers
             .cancel(Timer::Linger(id), &mut socket.linger_alarm);
         let read = socket
@@ -418,12 +441,14 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             socket.saved.delivered_datagrams.saturating_sub(read);
 
         let mut unread_reports = socket.reports_unread || !socket.saved.reports.backlog.is_empty();
-        let mut undrained = false;
         socket.closing = socket.rings.take();
         if let Some(rings) = &socket.closing {
             unread_reports |=
                 rings.memory.load(layout::REPORTS.head(), Acquire) != rings.reports.tail();
-            undrained = rings.memory.load(layout::SEND.tail(), Acquire) != rings.send.head();
+            let undrained = rings.undrained_datagrams();
+            socket.unreported += undrained;
+            self.counters.datagrams_expired += undrained;
+            self.counters.datagrams_failed_after_close += undrained;
         }
         self.store.clear(&mut socket.saved.inbox.backlog);
         self.store.clear(&mut socket.saved.reports.backlog);
@@ -445,12 +470,6 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             tracing::warn!(
                 port,
                 "a socket closed without reading that some of its datagrams were not delivered"
-            );
-        }
-        if undrained && self.may_log() {
-            tracing::warn!(
-                port,
-                "a socket closed with datagrams still in its ring, which are lost"
             );
         }
     }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token, Waker};
 use rds_ib::{SoftHca, Time, UdpLink};
-use rds_sock::os::{HeldLifeline, SPIN_TIME, Spinner, monotonic_nanos};
+use rds_sock::os::{HeldLifeline, Spinner, monotonic_nanos};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook_mio::v1_0::Signals;
 
@@ -170,9 +170,14 @@ impl Daemon {
     pub fn run(mut self) -> Result<(), Error> {
         let lifeline =
             HeldLifeline::hold().map_err(|cause| Error::cannot("make the lifeline", cause))?;
-        let mut timeout = Some(Duration::ZERO);
+        let (mut timeout, mut worked_at) = (Some(Duration::ZERO), now());
         while !self.wait(timeout)? {
-            let worked = self.turn(now(), lifeline.as_fd());
+            let now = now();
+            let worked = self.turn(now, lifeline.as_fd());
+            if worked {
+                self.spinner
+                    .note_wait(now.as_nanos() - std::mem::replace(&mut worked_at, now).as_nanos());
+            }
             timeout = self.rest(worked);
         }
 
@@ -228,8 +233,11 @@ impl Daemon {
         });
         self.claims.check_absentees(now, &mut self.node);
         let may_spin = self.spinner.may_spin(now.as_nanos());
-        self.node
-            .set_patience(if may_spin { SPIN_TIME } else { Duration::ZERO });
+        self.node.set_patience(Duration::from_nanos(if may_spin {
+            self.spinner.spin_nanos()
+        } else {
+            0
+        }));
         let worked = self.node.turn(now, &mut self.hca);
         self.clients.announce_binds(now, &mut self.node, lifeline);
         self.clients.pass_on(&mut self.node, &self.claims);

@@ -11,6 +11,7 @@ use rds_sock::os::paths::check_private;
 
 use super::mapped_file::MappedFile;
 use super::{Error, RealNode};
+use crate::limits::MIN_STORE_BYTES;
 use crate::node::NodeConfig;
 use crate::store::{Damage, store_file_bytes};
 
@@ -97,6 +98,14 @@ impl StateDir {
         hca: &mut impl Hca,
     ) -> Result<RealNode, Error> {
         let store = self.path.join(STORE_FILE);
+        // An eighth is left for records, and for whatever else is there.
+        let room = rustix::fs::statvfs(&self.path).map_or(u64::MAX, |found| {
+            found.f_blocks.saturating_mul(found.f_frsize) / 8 * 7
+        });
+        let config = NodeConfig {
+            store_bytes: config.store_bytes.min(room.max(MIN_STORE_BYTES)),
+            ..config
+        };
         let unusable = |cause| {
             Error::cannot(
                 format_args!("use the state file {}", store.display()),

@@ -106,6 +106,9 @@ impl Sessions {
             Subject::Peer { peer } => peer,
             Subject::Socket { addr, .. } => addr.ip(),
         };
+        if !wanted && !self.by_peer.contains_key(&peer) {
+            return;
+        }
         let key = match self.open(host, peer) {
             Ok(key) => key,
             // It cannot be reached, which is all that "down" claims.

@@ -124,8 +124,9 @@ impl Grants {
             return Err(Failure::Protocol("it sent more than it had credit for"));
         }
         lane.spent += cost;
-        // Early, so that a long path always has most of the window in flight.
-        if lane.limit - lane.spent < lane.window / 8 * 7 {
+        // A large window is topped up early, so that a long path has most of it in flight.
+        if lane.limit - lane.spent < lane.window - (lane.window / 2).min(MAX_LANE_WINDOW_BYTES / 8)
+        {
             self.join_line(host, port);
         }
         Ok(())
@@ -181,7 +182,9 @@ impl Grants {
             lane.reserved -= bytes;
             self.reserved -= bytes;
             host.store.end_promise(bytes);
-            host.ports.entry(port).credit_bytes -= bytes;
+            let entry = host.ports.entry(port);
+            entry.credit_bytes -= bytes;
+            entry.overdraft.take_if(|holder| *holder == self.session);
             host.ports.mark_due(port);
         }
     }
@@ -220,7 +223,14 @@ impl Grants {
         {
             target = need;
             if need > balance {
-                if crowded && need > credit_cost(MAX_RUN_BYTES as u64) {
+                let overdraws = crowded && need > credit_cost(MAX_RUN_BYTES as u64);
+                if overdraws
+                    && host
+                        .ports
+                        .entry(port)
+                        .overdraft
+                        .is_some_and(|holder| holder != self.session)
+                {
                     return Turn::Crowded;
                 }
                 let claim = match Claim::for_holder(self.reserved) {
@@ -229,6 +239,9 @@ impl Grants {
                 };
                 if !host.store.can_promise(need - balance, claim) {
                     return Turn::StoreFull;
+                }
+                if overdraws {
+                    host.ports.entry(port).overdraft = Some(self.session);
                 }
             }
         }

@@ -6,7 +6,7 @@ use rds_sock::shared::SharedMemory;
 
 use super::{Failure, Stream};
 use crate::host::Host;
-use crate::limits::ALLOWANCE_BYTES;
+use crate::limits::{ALLOWANCE_BYTES, MAX_UNACKED_BYTES};
 use crate::store::{Cursor, StoreMemory};
 
 /// Where a greeting says to go on from.
@@ -51,6 +51,12 @@ impl Stream {
         if hello.version == 0 || hello.session == 0 || hello.incarnation == 0 {
             return Err(Failure::Protocol(
                 "its greeting has no version or no identity",
+            ));
+        }
+        // All of that may come without credit. Twice the limit leaves room for the run that crosses it.
+        if hello.sent.saturating_sub(hello.settled) > 2 * MAX_UNACKED_BYTES {
+            return Err(Failure::Protocol(
+                "it claims more unacknowledged bytes than a session may have",
             ));
         }
         if hello.session != self.saved.peer_id {

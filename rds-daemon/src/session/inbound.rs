@@ -283,6 +283,10 @@ fn begin_partial<M: StoreMemory, R: SharedMemory>(
             "its first fragment does not fit its datagram's length",
         ));
     }
+    // It takes a chunk and a record, so it must have paid for as much.
+    if body.len() < MAX_RUN_BYTES / 2 {
+        return Err(Failure::Protocol("its first fragment is too short"));
+    }
     host.store.check_room(body.len() as u64, Claim::Promised)?;
     let record = host.store.new_record(Claim::Promised)?;
     let ports = (first.source_port, first.destination_port);

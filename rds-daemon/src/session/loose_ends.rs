@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use rds_ib::Time;
 
-const FIRST_WAIT: Duration = Duration::from_secs(1);
-const MAX_WAIT: Duration = Duration::from_secs(3600);
+use crate::limits::{FIRST_LOOSE_END_WAIT, MAX_LOOSE_END_WAIT};
 
 #[derive(Debug, Default)]
 pub(super) struct LooseEnds {
@@ -20,9 +19,11 @@ pub(super) struct LooseEnds {
 impl LooseEnds {
     /// When to call next. A time that has come means now, and counts as a call.
     pub fn next_call(&mut self, now: Time) -> Time {
-        let (at, wait) = *self.next_call.get_or_insert((now + FIRST_WAIT, FIRST_WAIT));
+        let (at, wait) = *self
+            .next_call
+            .get_or_insert((now + FIRST_LOOSE_END_WAIT, FIRST_LOOSE_END_WAIT));
         if at <= now {
-            let wait = (2 * wait).min(MAX_WAIT);
+            let wait = (2 * wait).min(MAX_LOOSE_END_WAIT);
             self.next_call = Some((now + wait, wait));
         }
         at

@@ -131,11 +131,12 @@ impl Outbound {
         {
             Some(flow) => {
                 let begun = std::mem::replace(&mut current.begun, true);
-                out.put(&if begun {
-                    DataFrame::More
+                // Apart, so that the usual frame compiles to one byte's store.
+                if begun {
+                    out.put(&DataFrame::More)
                 } else {
-                    DataFrame::Run { header }
-                });
+                    out.put(&DataFrame::Run { header })
+                }
                 let len = current.left.min(out.room());
                 host.store
                     .read(&flow.saved.queue, &mut current.cursor, out.claim(len));

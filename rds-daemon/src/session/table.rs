@@ -17,6 +17,7 @@ use super::dial::ChannelUse;
 use super::liveness::{Liveness, Verdict};
 use super::stream::Partial;
 use super::{Failure, Session, SessionKey, Stream};
+use crate::host::FlowId;
 use crate::host::{Agenda, Host};
 use crate::limits::{FIRST_BACKOFF, MAX_SESSIONS};
 use crate::store::saved::{LoggedRun, SavedPartial, SavedSession};
@@ -192,11 +193,16 @@ impl Sessions {
         host.store.adopt(&saved.refusals)?;
         let mut cursor = saved.log.front();
         while cursor.position() < saved.log.end() {
-            host.flows.reserve_id(
-                host.store
-                    .read_entry::<LoggedRun>(&saved.log, &mut cursor)?
-                    .flow,
-            );
+            let run: LoggedRun = host.store.read_entry(&saved.log, &mut cursor)?;
+            if run.flow >= 1 << 62
+                || host
+                    .flows
+                    .get(FlowId(run.flow))
+                    .is_some_and(|flow| flow.contradicts(&run))
+            {
+                return Err(Damage::Broken("a logged run does not fit its flow"));
+            }
+            host.flows.reserve_id(run.flow);
         }
         let key = self.add(record, saved);
         self.table[key.0].announcing = saved.peer_id != 0;

@@ -21,7 +21,7 @@ pub use self::chunks::{Claim, StoreFull};
 pub use self::memory::{BLOCK_BYTES, StoreMemory};
 pub use self::queue::{Cursor, Queue};
 pub use self::records::RecordId;
-use self::records::{RECORD_BYTES, Records};
+use self::records::{EPOCH_MASK, RECORD_BYTES, Records};
 use self::saved::Saved;
 use crate::limits::MAX_RECORDS;
 
@@ -35,7 +35,8 @@ mod header {
     pub const CHUNK_COUNT: usize = 16;
     /// How many records have ever had memory behind them.
     pub const RECORD_COUNT: usize = 24;
-    /// The number of the last commit.
+    /// The number of the last commit, in the low 48 bits. The rest are a digest of that number and
+    /// of every record then in use, so that none can go missing or back in time unnoticed.
     pub const COMMITTED: usize = 32;
 }
 
@@ -149,9 +150,8 @@ impl<M: StoreMemory> Store<M> {
                 "the file's size is not the one in its header",
             ))?;
         back(&mut memory, 0..geometry.records)?;
-        let epoch = (memory.load_word(header::COMMITTED).checked_add(1))
-            .filter(|&epoch| epoch < 1 << 63)
-            .ok_or(Damage::Broken("its commit number is out of range"))?;
+        let committed = memory.load_word(header::COMMITTED);
+        let epoch = (committed & EPOCH_MASK) + 1;
 
         let chunks = Chunks::new(geometry.chunk_count);
         let mut store = Self {
@@ -164,6 +164,11 @@ impl<M: StoreMemory> Store<M> {
             changed: false,
         };
         let records = store.recover_records()?;
+        if committed != store.records.commit_word(epoch - 1) {
+            return Err(Damage::Broken(
+                "its records are not those of its last commit",
+            ));
+        }
         Ok((store, records))
     }
 
@@ -171,7 +176,8 @@ impl<M: StoreMemory> Store<M> {
     pub fn commit(&mut self) -> bool {
         let changed = std::mem::take(&mut self.changed);
         if changed {
-            self.memory.store_word(header::COMMITTED, self.epoch);
+            self.memory
+                .store_word(header::COMMITTED, self.records.commit_word(self.epoch));
             self.epoch += 1;
             self.chunks.reuse_retired();
         }

@@ -25,6 +25,31 @@ pub struct RecordId(u32);
 pub(super) struct Records {
     free: Vec<RecordId>,
     count: u32,
+    /// Each record's CRC, or zero if it is vacant, and the sum of those.
+    checksums: Vec<u32>,
+    sum: u32,
+}
+
+/// At a million commits a second, these bits last for nine years of one boot.
+pub(super) const EPOCH_MASK: u64 = (1 << 48) - 1;
+
+impl Records {
+    fn note(&mut self, id: RecordId, value: &Saved, checksum: [u8; 4]) {
+        self.checksums.resize(self.count as usize, 0);
+        let new = if matches!(value, Saved::Vacant) {
+            0
+        } else {
+            u32::from_le_bytes(checksum)
+        };
+        let old = std::mem::replace(&mut self.checksums[id.0 as usize], new);
+        self.sum = self.sum.wrapping_sub(old).wrapping_add(new);
+    }
+
+    /// Zero for a new store.
+    pub(super) fn commit_word(&self, epoch: u64) -> u64 {
+        let mixed = (epoch ^ u64::from(self.sum) << 24).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        mixed & !EPOCH_MASK | epoch
+    }
 }
 
 /// Starting from the commit's number ties the body to it.
@@ -81,7 +106,9 @@ impl<M: StoreMemory> Store<M> {
         let rest = self
             .memory
             .bytes_mut(copy + CRC_OFFSET..copy + BODY_OFFSET + BODY_BYTES);
-        rest[..4].copy_from_slice(&checksum(self.epoch, &body));
+        let checksum = checksum(self.epoch, &body);
+        self.records.note(id, value, checksum);
+        rest[..4].copy_from_slice(&checksum);
         rest[BODY_OFFSET - CRC_OFFSET..].copy_from_slice(&body);
         value.queues().iter().for_each(|queue| self.note_end(queue));
         self.changed = true;
@@ -103,6 +130,13 @@ impl<M: StoreMemory> Store<M> {
             &mut self.memory,
             start..start + count as usize * RECORD_BYTES,
         )?;
+        // The first record has one copy set for good, so a header that was wiped does not pass for new.
+        if count == 0 {
+            back(&mut self.memory, start..start + BLOCK_BYTES)?;
+            if self.memory.load_word(start) != 0 {
+                return Err(Damage::Broken("it has records, but no header"));
+            }
+        }
         let mut found = Vec::new();
         for id in (0..count).rev().map(RecordId) {
             match self.recover_record(id)? {
@@ -125,11 +159,13 @@ impl<M: StoreMemory> Store<M> {
             } else if epoch != 0 {
                 let bytes = self.memory.bytes(copy..copy + BODY_OFFSET + BODY_BYTES);
                 let body = &bytes[BODY_OFFSET..];
-                if bytes[CRC_OFFSET..][..4] != checksum(epoch, body) {
+                let checksum = checksum(epoch, body);
+                if bytes[CRC_OFFSET..][..4] != checksum {
                     return Err(Damage::Broken("a record fails its checksum"));
                 }
                 if epoch > newest.0 {
                     newest = (epoch, Saved::from_bytes(body)?);
+                    self.records.note(id, &newest.1, checksum);
                 }
             }
         }

@@ -221,6 +221,10 @@ fn a_damaged_or_newer_store_is_refused() {
             header::CHUNK_COUNT,
             Damage::Broken("the file's size is not the one in its header"),
         ),
+        (
+            header::COMMITTED,
+            Damage::Broken("its records are not those of its last commit"),
+        ),
         (record + 40, Damage::Broken("a record fails its checksum")),
         (
             Geometry::LINKS,
@@ -237,5 +241,23 @@ fn a_damaged_or_newer_store_is_refused() {
         drop(store);
         file.0.borrow_mut()[offset] ^= 2;
         assert_eq!(file.try_open(usize::MAX).err(), Some(damage));
+    }
+}
+
+#[test]
+fn a_wiped_header_or_record_does_not_pass_for_an_empty_store() {
+    let record = Geometry::with_capacity(CAPACITY).records;
+    let count = header::RECORD_COUNT;
+    for wiped in [0..4096, count..count + 8, record..record + 4096] {
+        let file = File::new();
+        let (mut store, id, queue) = file.open();
+        store.put(id, &holding(queue));
+        store.commit();
+        drop(store);
+        file.0.borrow_mut()[wiped.clone()].fill(0);
+        assert!(
+            matches!(file.try_open(usize::MAX), Err(Damage::Broken(_))),
+            "{wiped:?}"
+        );
     }
 }

@@ -1,6 +1,7 @@
 //! `RdsSocket` against real daemons, on loopback addresses and as an ordinary user.
 
 mod bad_clients;
+mod bad_peers;
 mod congestion;
 mod datagrams;
 mod descriptor;

@@ -104,7 +104,7 @@ field_enum! {
         PeerDown { peer: IpAddr } = 2,
         PeerRestarted { peer: IpAddr } = 3,
         SocketClosed { addr: SocketAddr, id: SocketId } = 4,
-        /// Events about peers were left out here, for want of room.
+        /// Events were left out here, for want of room.
         Missed = 5,
     }
 }

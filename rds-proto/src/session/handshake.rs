@@ -37,9 +37,7 @@ field_enum! {
         Version { newest: u8, oldest: u8 } = 1,
         #[error("both hosts called at once, and the peer's call goes on")]
         Crossed = 2,
-        #[error("the peer has its limit of sessions")]
-        Full = 3,
         #[error("the peer could not read the request")]
-        Malformed = 4,
+        Malformed = 3,
     }
 }

@@ -8,4 +8,4 @@ mod spin;
 
 pub use lifeline::HeldLifeline;
 pub use mapping::Mapping;
-pub use spin::{SPIN_TIME, Spinner, monotonic_nanos};
+pub use spin::{Spinner, monotonic_nanos};

@@ -2,15 +2,17 @@
 //!
 //! On a quiet host it halves the round trip. On a busy one a yield costs a whole time slice, so a
 //! slow yield turns spinning off: briefly at first, and for up to a second if it happens again.
+//!
+//! A spin that ends just before the work comes costs both the spin and the wake-up, which makes the
+//! other side's spin too short in turn. So its length follows the waits that are really seen.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 
-/// How long to go on yielding after the last work.
-pub const SPIN_TIME: Duration = Duration::from_micros(50);
+const SHORTEST_SPIN_NANOS: u64 = 25_000;
+const LONGEST_SPIN_NANOS: u64 = 200_000;
 
 const SLOW_YIELD_NANOS: u64 = 1_000_000;
 const SHORTEST_PAUSE_NANOS: u64 = 4_000_000;
@@ -30,9 +32,33 @@ pub fn monotonic_nanos() -> u64 {
 pub struct Spinner {
     paused_until: AtomicU64,
     last_pause: AtomicU64,
+    spin_nanos: AtomicU64,
 }
 
 impl Spinner {
+    /// How long to go on yielding after the last work.
+    #[inline]
+    pub fn spin_nanos(&self) -> u64 {
+        self.spin_nanos.load(Relaxed).max(SHORTEST_SPIN_NANOS)
+    }
+
+    /// Learns from a wait that ended in work.
+    #[inline]
+    pub fn note_wait(&self, nanos: u64) {
+        let spin = self.spin_nanos();
+        if nanos > spin {
+            let would_have_paid = nanos <= LONGEST_SPIN_NANOS;
+            self.spin_nanos.store(
+                if would_have_paid {
+                    LONGEST_SPIN_NANOS
+                } else {
+                    spin / 2
+                },
+                Relaxed,
+            );
+        }
+    }
+
     pub fn may_spin(&self, now: u64) -> bool {
         now >= self.paused_until.load(Relaxed)
     }
@@ -66,6 +92,16 @@ mod tests {
     use super::*;
 
     const MS: u64 = 1_000_000;
+
+    #[test]
+    fn the_spin_grows_to_cover_short_waits_and_shrinks_with_long_ones() {
+        let spinner = Spinner::default();
+        let spins = [10_000, 60_000, 10_000, MS, MS, MS, MS].map(|wait| {
+            spinner.note_wait(wait);
+            spinner.spin_nanos() / 1000
+        });
+        assert_eq!(spins, [25, 200, 200, 100, 50, 25, 25]);
+    }
 
     #[test]
     fn one_slow_yield_pauses_spinning_briefly_and_many_for_a_second() {

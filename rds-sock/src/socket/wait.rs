@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::RdsSocket;
 use super::readiness::Ready;
-use crate::os::{SPIN_TIME, monotonic_nanos};
+use crate::os::monotonic_nanos;
 use crate::shared::{SleepFlag, layout};
 use crate::{Error, Result};
 
@@ -79,13 +79,16 @@ impl RdsSocket {
     ) -> Result<T> {
         let deadline = patience.deadline();
         let mut now = monotonic_nanos();
-        let spin_until = now + nanos(SPIN_TIME);
+        let (started, spin_until) = (now, now + self.spinner.spin_nanos());
         let mut ticket = None;
         loop {
             // First, so that the attempt sees all that the daemon did before it left.
             let attached = self.reattach();
             let blocked_by = match attempt()? {
-                Attempt::Done(value) => return Ok(value),
+                Attempt::Done(value) => {
+                    self.spinner.note_wait(now - started);
+                    return Ok(value);
+                }
                 Attempt::Blocked(destination) => destination,
             };
             let attached = attached?;

@@ -62,3 +62,15 @@ fn a_client_that_corrupts_its_ring_harms_only_itself() {
     assert_eq!(cluster.counter(A, "client_protocol_errors"), 1);
     assert_eq!(cluster[receiver].seen.len(), 100);
 }
+
+#[test]
+fn a_ring_is_drained_even_with_no_linger_time() {
+    let mut cluster = Cluster::new(1);
+    let (sender, receiver) = (cluster.bind(A, SOURCE_PORT), cluster.bind(A, PORT));
+    cluster.set_linger(sender, ms(0));
+    cluster.send_all(sender, cluster[receiver].addr, [100 * KIB; 20]);
+    cluster.die(sender);
+    cluster.finish();
+    let failed = cluster.counter(A, "datagrams_failed_after_close");
+    assert_eq!((cluster[receiver].seen.len(), failed), (20, 0));
+}

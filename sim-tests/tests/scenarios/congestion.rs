@@ -204,3 +204,21 @@ fn two_hosts_whose_file_systems_stay_full_drain_into_each_other() {
     cluster.run_until(|cluster| clients.iter().all(|&c| cluster[c].seen.len() == 1000));
     cluster.finish();
 }
+
+#[test]
+fn credit_held_in_amounts_too_small_to_use_does_not_stop_large_datagrams() {
+    let mut cluster = Cluster::new(64);
+    let receiver = cluster.bind(A, PORT);
+    cluster.set_buffers(receiver, 4096, 60 << 20);
+    let senders: Vec<_> = (1..64)
+        .map(|host| cluster.bind(host, SOURCE_PORT))
+        .collect();
+    // Each is granted twice what it asks for, and keeps the rest.
+    for (round, len) in [(1, 1), (2, 440 * KIB), (3, MIB)] {
+        for &sender in &senders {
+            cluster.send(sender, cluster[receiver].addr, len);
+        }
+        cluster.run_until(|c| c[receiver].seen.len() == round * senders.len());
+    }
+    cluster.finish();
+}
