@@ -68,6 +68,17 @@ impl StoreMemory for MappedFile {
         compiler_fence(SeqCst);
     }
 
+    #[cfg(target_arch = "x86_64")]
+    #[inline]
+    fn prefetch(&self, range: Range<usize>) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        const CACHE_LINE_BYTES: usize = 64;
+        for line in self.map[range].chunks(CACHE_LINE_BYTES) {
+            // SAFETY: every x86-64 processor has SSE, and a prefetch accesses nothing.
+            unsafe { _mm_prefetch(line.as_ptr().cast(), _MM_HINT_T0) };
+        }
+    }
+
     fn back(&mut self, range: Range<usize>) -> bool {
         let (start, len) = (range.start as u64, range.len() as u64);
         match retry_on_intr(|| fallocate(&self.file, FallocateFlags::KEEP_SIZE, start, len)) {

@@ -140,6 +140,8 @@ impl Outbound {
                 let len = current.left.min(out.room());
                 host.store
                     .read(&flow.saved.queue, &mut current.cursor, out.claim(len));
+                // A deep queue has left the cache. The next packet's bytes load while this one is summed.
+                host.store.prefetch(&flow.saved.queue, current.cursor, len);
                 current.left -= len;
                 if current.left > 0 {
                     return;

@@ -24,6 +24,9 @@ pub trait StoreMemory {
     /// Gives the memory behind `range` back.
     fn discard(&mut self, range: Range<usize>);
 
+    /// Hints that `range` is about to be read.
+    fn prefetch(&self, _range: Range<usize>) {}
+
     #[inline]
     fn load_word(&self, offset: usize) -> u64 {
         let mut word = [0; 8];

@@ -199,6 +199,16 @@ impl<M: StoreMemory> Store<M> {
         });
     }
 
+    /// Hints that the next `len` bytes, or as many as there are, are about to be read.
+    #[inline]
+    pub fn prefetch(&self, queue: &Queue, mut cursor: Cursor, len: usize) {
+        let end = queue.end.min(cursor.position + len as u64);
+        while cursor.position < end {
+            let left = (end - cursor.position) as usize;
+            self.memory.prefetch(self.step(queue, &mut cursor, left));
+        }
+    }
+
     /// Reads what [`push`](Self::push) wrote.
     pub fn read_entry<F: Field>(
         &self,
