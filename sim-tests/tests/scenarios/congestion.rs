@@ -213,12 +213,21 @@ fn credit_held_in_amounts_too_small_to_use_does_not_stop_large_datagrams() {
     let senders: Vec<_> = (1..64)
         .map(|host| cluster.bind(host, SOURCE_PORT))
         .collect();
-    // Each is granted twice what it asks for, and keeps the rest.
-    for (round, len) in [(1, 1), (2, 440 * KIB), (3, MIB)] {
-        for &sender in &senders {
-            cluster.send(sender, cluster[receiver].addr, len);
-        }
-        cluster.run_until(|c| c[receiver].seen.len() == round * senders.len());
+    for &sender in &senders {
+        cluster.send(sender, cluster[receiver].addr, 1);
+    }
+    cluster.run_until(|c| c[receiver].seen.len() == senders.len());
+    // Each is left with its share of the buffer, just under 1 MiB, until the port has no more to give.
+    for (before, &sender) in senders.iter().enumerate() {
+        cluster.send(sender, cluster[receiver].addr, 500 * KIB);
+        let took = cluster.run_until(|c| c[receiver].seen.len() > senders.len() + before);
+        assert!(
+            took < ms(100),
+            "sender {before} waited {took:?} for others to hand credit back"
+        );
+    }
+    for &sender in &senders {
+        cluster.send(sender, cluster[receiver].addr, MIB);
     }
     cluster.finish();
 }
