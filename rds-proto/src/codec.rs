@@ -127,6 +127,18 @@ macro_rules! integer_fields {
 
 integer_fields!(u8, u16, u32, u64, u128);
 
+impl<const N: usize> Field for [u8; N] {
+    const BYTES: usize = N;
+
+    fn put(&self, writer: &mut Writer<'_>) {
+        writer.claim(N).copy_from_slice(self);
+    }
+
+    fn get(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        reader.take_array()
+    }
+}
+
 impl Field for bool {
     const BYTES: usize = 1;
 
