@@ -8,6 +8,7 @@ mod limits;
 mod link;
 mod open;
 mod soft;
+pub mod subnet;
 mod time;
 
 pub use hca::*;
