@@ -1,7 +1,12 @@
 //! What every host channel adapter offers: reliable connections that carry ordered messages.
+//!
+//! A node has a port for each of its addresses. The first address is its identity, and is what the
+//! consumer gives and sees, whichever ports carry the packets.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
+
+use rds_proto::cluster::PathEntry;
 
 use crate::Time;
 
@@ -17,7 +22,23 @@ pub struct ServiceId(pub u64);
 /// The consumer's bytes in a connection request or a rejection, padded with zeros.
 pub type PrivateData = [u8; 56];
 
-/// The way to a peer.
+/// The consumer's bytes in a lookup or its answer, padded with zeros.
+pub type LookupData = [u8; 128];
+
+/// One call of [`Hca::look_up`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LookupId(pub(crate) u64);
+
+/// Who asked a lookup, and so where its answer goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Inquirer {
+    pub(crate) from: SocketAddr,
+    pub(crate) transaction: u64,
+    pub(crate) request_id: u32,
+    pub(crate) service: u64,
+}
+
+/// The way to a peer, from one identity to the other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PathInfo {
     pub local: IpAddr,
@@ -25,6 +46,15 @@ pub struct PathInfo {
     /// The largest IP packet that the route carries.
     pub mtu: u32,
     pub hop_limit: u8,
+    pub alternate: Option<AlternatePath>,
+}
+
+/// A second way to a peer, from port to port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AlternatePath {
+    pub local: IpAddr,
+    pub remote: IpAddr,
+    pub mtu: u32,
 }
 
 /// One end of an RC channel that is about to be opened.
@@ -34,7 +64,7 @@ pub struct Endpoint {
     pub private_data: PrivateData,
 }
 
-/// Why a channel could not be started.
+/// Why a channel or a lookup could not be started.
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     #[error("no route to {remote}: {cause}")]
@@ -44,6 +74,8 @@ pub enum OpenError {
     },
     #[error("the adapter has its limit of {limit} channels")]
     TooManyChannels { limit: usize },
+    #[error("the adapter has its limit of {limit} unanswered lookups")]
+    TooManyLookups { limit: usize },
 }
 
 /// Why a channel ended, or never came up.
@@ -66,9 +98,15 @@ pub enum CloseReason {
     /// Packets of the channel's size no longer arrive. A new channel will use smaller ones.
     #[error("the path's MTU shrank")]
     MtuShrank,
+    /// The channel could not migrate. A new one will take the path that works.
+    #[error("the path failed, and the one that works was not loaded")]
+    PathFailed,
+    /// The address that was dialled is an alternate port of the node with this identity.
+    #[error("that is an alternate address of {0}")]
+    OtherAddress(IpAddr),
 }
 
-/// Something that happened on a channel. Events of one channel come in the order listed here.
+/// Something that happened. Events of one channel come in the order listed here.
 #[derive(Debug)]
 pub enum Event<'a> {
     /// A peer asks for a channel: answer with `accept`, `reject` or `defer`.
@@ -86,6 +124,15 @@ pub enum Event<'a> {
     Writable(ChannelId),
     /// The channel's last event. None follows the consumer's own `reject` or `disconnect`.
     Closed(ChannelId, CloseReason),
+    /// A peer asks about a service that is listened on: answer with `answer_lookup`. A repeated
+    /// question comes again.
+    Lookup {
+        from: Inquirer,
+        service: ServiceId,
+        data: LookupData,
+    },
+    /// The end of a lookup: `None` if no answer came, and no queue pair if the service is not there.
+    LookedUp(LookupId, Option<(Option<u32>, LookupData)>),
 }
 
 /// Why [`Hca::send`] stopped.
@@ -104,6 +151,7 @@ pub struct ChannelStats {
     pub round_trip: Duration,
     pub window_bytes: u64,
     pub retransmissions: u64,
+    pub migrations: u64,
 }
 
 /// No adapter lends a smaller send buffer.
@@ -117,6 +165,28 @@ pub const MIN_MESSAGE_BYTES: usize = 256;
 pub trait Hca {
     /// Finds the path to `remote`.
     fn resolve_path(&mut self, now: Time, remote: IpAddr) -> Result<PathInfo, OpenError>;
+
+    /// Takes note of a node's addresses, its identity first. Opening a channel teaches the same.
+    fn learn_ports(&mut self, ports: &[IpAddr]);
+
+    /// The node's addresses as now known, its identity first; empty if none are.
+    fn known_ports(&self, node: IpAddr) -> &[IpAddr];
+
+    /// Every way to `node`, the primary first, without LIDs. `active` and `armed` are `channel`'s.
+    fn paths(&mut self, node: IpAddr, channel: Option<ChannelId>) -> Vec<PathEntry>;
+
+    /// Asks `remote` about a service, over every path, for about 3 s. It ends in `LookedUp`.
+    fn look_up(
+        &mut self,
+        now: Time,
+        remote: IpAddr,
+        service: ServiceId,
+        data: &LookupData,
+    ) -> Result<LookupId, OpenError>;
+
+    /// Answers a `Lookup`, in the turn that brought it. A queue pair number has 24 bits; with none,
+    /// the answer is "service unsupported".
+    fn answer_lookup(&mut self, now: Time, to: Inquirer, qpn: Option<u32>, data: &LookupData);
 
     /// Takes requests for `service` from now on.
     fn listen(&mut self, service: ServiceId);

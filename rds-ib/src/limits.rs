@@ -23,6 +23,9 @@ pub const FIRST_CM_RETRY: Duration = Duration::from_millis(20);
 pub const MAX_RETRY_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a REQ, a REP or a DREQ is repeated.
 pub const CM_PATIENCE: Duration = Duration::from_millis(1_500);
+/// How long a SIDR_REQ is repeated, and how many may await their answers.
+pub const LOOKUP_PATIENCE: Duration = Duration::from_secs(3);
+pub const MAX_LOOKUPS: usize = 4_096;
 /// The most that MRAs can add to one handshake.
 pub const MAX_DEFERRAL: Duration = Duration::from_secs(60);
 /// Answers to packets that belong to no channel: one per interval, after a burst.

@@ -30,6 +30,7 @@ fn flaw(
         remote,
         mtu,
         hop_limit,
+        ..
     }: &PathInfo,
 ) -> Option<String> {
     let is_broadcast = matches!(remote, IpAddr::V4(v4) if v4.is_broadcast());

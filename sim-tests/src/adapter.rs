@@ -4,9 +4,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use rds_ib::{
-    ChannelId, ChannelStats, CloseReason, Endpoint, Event, Hca, MemoryLink, OpenError, PathInfo,
-    PrivateData, SendStatus, ServiceId, SoftHca, Time,
+    ChannelId, ChannelStats, CloseReason, Endpoint, Event, Hca, Inquirer, LookupData, LookupId,
+    MemoryLink, OpenError, PathInfo, PrivateData, SendStatus, ServiceId, SoftHca, Time,
 };
+use rds_proto::cluster::PathEntry;
 
 #[derive(Debug)]
 pub struct Adapter {
@@ -69,6 +70,32 @@ impl Hca for Adapter {
 
     fn resolve_path(&mut self, now: Time, remote: IpAddr) -> Result<PathInfo, OpenError> {
         self.hca.resolve_path(now, remote)
+    }
+
+    fn learn_ports(&mut self, ports: &[IpAddr]) {
+        self.hca.learn_ports(ports);
+    }
+
+    fn known_ports(&self, node: IpAddr) -> &[IpAddr] {
+        self.hca.known_ports(node)
+    }
+
+    fn paths(&mut self, node: IpAddr, channel: Option<ChannelId>) -> Vec<PathEntry> {
+        self.hca.paths(node, channel)
+    }
+
+    fn look_up(
+        &mut self,
+        now: Time,
+        remote: IpAddr,
+        service: ServiceId,
+        data: &LookupData,
+    ) -> Result<LookupId, OpenError> {
+        self.hca.look_up(now, remote, service, data)
+    }
+
+    fn answer_lookup(&mut self, now: Time, to: Inquirer, qpn: Option<u32>, data: &LookupData) {
+        self.hca.answer_lookup(now, to, qpn, data);
     }
 
     fn listen(&mut self, service: ServiceId) {

@@ -177,6 +177,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
                 } => sessions.on_request(host, hca, channel, remote, &private_data),
                 Event::Established(channel) => sessions.on_established(host, channel),
                 Event::Closed(channel, reason) => sessions.on_closed(host, channel, reason),
+                Event::Lookup { .. } | Event::LookedUp(..) => {}
             }
         }
         any

@@ -36,6 +36,8 @@ fn random_bytes<const N: usize>() -> std::io::Result<[u8; N]> {
 pub struct Config {
     /// The node's address, which must be one of this host's.
     pub addr: IpAddr,
+    /// The node's addresses on other networks, which carry its traffic when a path fails.
+    pub alternate_addrs: Vec<IpAddr>,
     /// The UDP port, which must be the same on every host of the cluster.
     pub port: u16,
     /// The Unix socket for clients. By default it is `$RDS_SOCKET`, else `/run/rds/rds.sock` for
@@ -54,6 +56,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             addr: Ipv4Addr::LOCALHOST.into(),
+            alternate_addrs: Vec::new(),
             port: 16385,
             socket: None,
             state_dir: None,

@@ -50,12 +50,16 @@ pub struct Retry {
 
 impl Retry {
     pub fn new(now: Time) -> Self {
+        Self::with_patience(now, CM_PATIENCE)
+    }
+
+    pub fn with_patience(now: Time, patience: Duration) -> Self {
         Self {
             started_at: now,
             due_at: now + FIRST_CM_RETRY,
             interval: FIRST_CM_RETRY,
             waited: Duration::ZERO,
-            patience: CM_PATIENCE,
+            patience,
         }
     }
 

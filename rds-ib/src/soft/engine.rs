@@ -12,6 +12,7 @@ use ringbuf::traits::Observer;
 
 use super::Resources;
 use super::channel::State;
+use super::cm::Lookups;
 use super::counters::DropReason;
 use super::paths::ReducedPaths;
 use super::pool::Span;
@@ -48,6 +49,7 @@ pub struct Engine {
     pub(super) services: Vec<ServiceId>,
     pub(super) channels: ChannelTable,
     pub(super) reduced_paths: ReducedPaths,
+    pub(super) lookups: Lookups,
     pub(super) resources: Resources,
     completions: LocalRb<Heap<(ChannelId, Completion)>>,
     /// The channel whose gap has just closed. Its early messages go ahead of the next packet.
@@ -69,6 +71,7 @@ impl Engine {
             services: Vec::new(),
             channels: ChannelTable::default(),
             reduced_paths: ReducedPaths::default(),
+            lookups: Lookups::default(),
             resources,
             completions: LocalRb::new(COMPLETION_QUEUE_ENTRIES),
             catching_up: None,
@@ -284,7 +287,7 @@ impl Engine {
             return true;
         }
         let Some(id) = self.channels.take_expired(now) else {
-            return false;
+            return self.run_lookup_timer(now);
         };
         match self.channels[id].queue_pair() {
             Some(queue_pair) => {
@@ -372,6 +375,7 @@ impl Engine {
             has_events.then_some(Time::ZERO),
             flush_at,
             self.channels.next_timer(),
+            self.lookups.next_deadline(),
         ];
         deadlines.into_iter().flatten().min()
     }

@@ -10,8 +10,12 @@ mod pool;
 mod rc;
 mod table;
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
+
+use rds_proto::cluster::PathEntry;
+use rds_proto::mad::PortList;
 
 use self::channel::State;
 use self::counters::Counters;
@@ -19,11 +23,11 @@ use self::engine::{Completion, Engine};
 use self::outbox::Outbox;
 use self::pool::{Pool, Span};
 use crate::limits::{
-    MAX_TIMERS_PER_TURN, RECEIVE_RETRY, REORDER_POOL_BYTES, SAFE_MTU, SEND_POOL_BYTES,
+    MAX_CHANNELS, MAX_TIMERS_PER_TURN, RECEIVE_RETRY, REORDER_POOL_BYTES, SAFE_MTU, SEND_POOL_BYTES,
 };
 use crate::{
-    ChannelId, ChannelStats, Endpoint, Event, Hca, Link, OpenError, PathInfo, PrivateData,
-    SendStatus, ServiceId, Time,
+    ChannelId, ChannelStats, Endpoint, Event, Hca, Inquirer, Link, LookupData, LookupId, OpenError,
+    PathInfo, PrivateData, SendStatus, ServiceId, Time,
 };
 
 /// What all queue pairs share.
@@ -50,6 +54,7 @@ pub struct SoftHca<L: Link> {
     link: L,
     local: SocketAddr,
     engine: Engine,
+    known_ports: BTreeMap<IpAddr, PortList>,
     cursor: Cursor,
     /// Whether completions may still refer to the link's batch.
     batch_in_use: bool,
@@ -74,6 +79,7 @@ impl<L: Link> SoftHca<L> {
             link,
             local,
             engine: Engine::new(seed, resources),
+            known_ports: BTreeMap::new(),
             cursor: Cursor::default(),
             batch_in_use: false,
             timer_budget: 0,
@@ -147,7 +153,53 @@ impl<L: Link> Hca for SoftHca<L> {
             remote,
             mtu: route.mtu,
             hop_limit: route.hop_limit,
+            alternate: None,
         })
+    }
+
+    fn learn_ports(&mut self, ports: &[IpAddr]) {
+        if let Some(&node) = ports.first() {
+            if self.known_ports.len() >= MAX_CHANNELS {
+                self.known_ports.pop_first();
+            }
+            self.known_ports
+                .insert(node, ports.iter().copied().collect());
+        }
+    }
+
+    fn known_ports(&self, node: IpAddr) -> &[IpAddr] {
+        self.known_ports.get(&node).map_or(&[], |ports| ports)
+    }
+
+    fn paths(&mut self, node: IpAddr, channel: Option<ChannelId>) -> Vec<PathEntry> {
+        vec![PathEntry {
+            local: self.local.ip(),
+            remote: node,
+            local_lid: None,
+            remote_lid: None,
+            mtu: self
+                .link
+                .route(self.peer_address(node))
+                .map_or(0, |route| route.mtu),
+            active: channel.is_some_and(|id| self.channel_stats(id).is_some()),
+            armed: false,
+        }]
+    }
+
+    fn look_up(
+        &mut self,
+        now: Time,
+        remote: IpAddr,
+        service: ServiceId,
+        data: &LookupData,
+    ) -> Result<LookupId, OpenError> {
+        self.resolve_path(now, remote)?;
+        self.engine
+            .look_up(now, remote, self.peer_address(remote), service, data)
+    }
+
+    fn answer_lookup(&mut self, _now: Time, to: Inquirer, qpn: Option<u32>, data: &LookupData) {
+        self.engine.answer_lookup(to, qpn, data);
     }
 
     fn listen(&mut self, service: ServiceId) {
@@ -232,7 +284,8 @@ impl<L: Link> Hca for SoftHca<L> {
             });
             let Some((id, completion)) = next else {
                 self.batch_in_use = false;
-                return self.engine.take_writable().map(Event::Writable);
+                let writable = self.engine.take_writable().map(Event::Writable);
+                return writable.or_else(|| self.engine.lookups.take_event());
             };
             if let Completion::Reordered(span) = completion {
                 self.lent = Some(span);

@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use rds_ib::{
-    ChannelId, CloseReason, Endpoint, Event, Hca, Link, PrivateData, SendStatus, ServiceId,
-    SoftHca, Time, rds_open_rc_channel,
+    ChannelId, CloseReason, Endpoint, Event, Hca, Link, LookupData, LookupId, PrivateData,
+    SendStatus, ServiceId, SoftHca, Time, rds_open_rc_channel,
 };
 
 pub const SERVICE: ServiceId = ServiceId(0x0200_0000_0000_0007);
 pub const HELLO: PrivateData = [0x5a; 56];
 /// As a message size: whatever the buffer holds.
 pub const FULL: usize = usize::MAX;
+
+pub type Answer = (Option<u32>, LookupData);
 
 #[derive(Debug, Default)]
 pub struct Stream {
@@ -32,6 +34,9 @@ pub struct Host<L: Link> {
     pub streams: BTreeMap<ChannelId, Stream>,
     pub requests: Vec<(ChannelId, IpAddr, PrivateData)>,
     pub accepts: bool,
+    /// The queue pair that lookups are told of, with their own data reversed.
+    pub served_qpn: Option<u32>,
+    pub answers: Vec<(LookupId, Option<Answer>)>,
 }
 
 impl<L: Link> Host<L> {
@@ -42,6 +47,8 @@ impl<L: Link> Host<L> {
             streams: BTreeMap::new(),
             requests: Vec::new(),
             accepts: true,
+            served_qpn: None,
+            answers: Vec::new(),
         }
     }
 
@@ -97,6 +104,11 @@ impl<L: Link> Host<L> {
                 Event::Message(channel, message) => {
                     self.streams.get_mut(&channel).unwrap().receive(message)
                 }
+                Event::Lookup { from, mut data, .. } => {
+                    data.reverse();
+                    self.hca.answer_lookup(now, from, self.served_qpn, &data);
+                }
+                Event::LookedUp(id, answer) => self.answers.push((id, answer)),
                 Event::Writable(channel) => self.stream(channel).blocked = false,
                 Event::Closed(channel, reason) => {
                     assert_eq!(self.stream(channel).closed.replace(reason), None);

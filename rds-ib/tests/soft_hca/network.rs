@@ -63,6 +63,10 @@ pub fn kind(packet: &MemoryPacket) -> &'static str {
             CmBody::ReadyToUse => "RTU",
             CmBody::DisconnectRequest { .. } => "DREQ",
             CmBody::DisconnectReply => "DREP",
+            CmBody::Lookup(_) => "SIDR_REQ",
+            CmBody::LookupReply(_) => "SIDR_REP",
+            CmBody::LoadPath(_) => "LAP",
+            CmBody::PathResponse(_) => "APR",
         },
     }
 }

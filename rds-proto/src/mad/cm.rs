@@ -1,6 +1,9 @@
 //! The connection manager's messages. Offsets count from the MAD header's end.
 
-use super::{MAD_BYTES, MadError, MadHeader, Reply, Request, TimeCode};
+use super::{
+    LoadPath, LookupReply, LookupRequest, MAD_BYTES, MadError, MadHeader, PathResponse, Reply,
+    Request, TimeCode,
+};
 use crate::roce::{Qpn, field, put};
 
 const CLASS: u8 = 0x07;
@@ -13,6 +16,10 @@ const REP: u16 = 0x13;
 const RTU: u16 = 0x14;
 const DREQ: u16 = 0x15;
 const DREP: u16 = 0x16;
+const SIDR_REQ: u16 = 0x17;
+const SIDR_REP: u16 = 0x18;
+const LAP: u16 = 0x19;
+const APR: u16 = 0x1a;
 
 /// A CM message. "Local" and "remote" are from its sender's side, and an ID of 0 is not yet known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +28,7 @@ pub struct CmMessage {
     pub class_version: u8,
     pub transaction: u64,
     pub local_id: u32,
-    /// A REQ has none.
+    /// A REQ, a SIDR_REQ and a SIDR_REP have none.
     pub remote_id: u32,
     pub body: CmBody,
 }
@@ -42,6 +49,14 @@ pub enum CmBody {
     DisconnectRequest { qpn: Qpn },
     /// DREP.
     DisconnectReply,
+    /// SIDR_REQ.
+    Lookup(LookupRequest),
+    /// SIDR_REP.
+    LookupReply(LookupReply),
+    /// LAP.
+    LoadPath(LoadPath),
+    /// APR.
+    PathResponse(PathResponse),
 }
 
 impl CmMessage {
@@ -69,6 +84,10 @@ impl CmMessage {
                 qpn: Qpn::from_wire(field(data, 8)),
             },
             DREP => CmBody::DisconnectReply,
+            SIDR_REQ => CmBody::Lookup(LookupRequest::parse(data)),
+            SIDR_REP => CmBody::LookupReply(LookupReply::parse(data)),
+            LAP => CmBody::LoadPath(LoadPath::parse(data)),
+            APR => CmBody::PathResponse(PathResponse::parse(data)),
             other => return Err(MadError::Attribute(other)),
         };
         Ok(Self {
@@ -76,7 +95,7 @@ impl CmMessage {
             transaction: header.transaction,
             local_id: u32::from_be_bytes(field(data, 0)),
             remote_id: match body {
-                CmBody::Request(_) => 0,
+                CmBody::Request(_) | CmBody::Lookup(_) | CmBody::LookupReply(_) => 0,
                 _ => u32::from_be_bytes(field(data, 4)),
             },
             body,
@@ -115,6 +134,22 @@ impl CmMessage {
                 DREQ
             }
             CmBody::DisconnectReply => DREP,
+            CmBody::Lookup(request) => {
+                request.emit(data);
+                SIDR_REQ
+            }
+            CmBody::LookupReply(reply) => {
+                reply.emit(data);
+                SIDR_REP
+            }
+            CmBody::LoadPath(load) => {
+                load.emit(data);
+                LAP
+            }
+            CmBody::PathResponse(response) => {
+                response.emit(data);
+                APR
+            }
         };
         let header = MadHeader {
             class: CLASS,
@@ -165,6 +200,8 @@ impl RejectReason {
     pub const INVALID_COMMUNICATION_ID: Self = Self(6);
     pub const INVALID_SERVICE_ID: Self = Self(8);
     pub const STALE_CONNECTION: Self = Self(10);
+    /// The information is a GID that would do.
+    pub const INVALID_GID: Self = Self(12);
     pub const CONSUMER: Self = Self(28);
     /// The information is the sender's class version.
     pub const CLASS_VERSION: Self = Self(31);

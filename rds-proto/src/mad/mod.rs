@@ -1,13 +1,17 @@
 //! Management datagrams (MADs): the common header, and the connection manager's messages.
 
+mod alternate;
 mod cm;
 mod header;
+mod lookup;
 mod private_data;
 mod request;
 
+pub use alternate::{LoadPath, PathResponse, PathStatus};
 pub use cm::{CmBody, CmMessage, RejectReason, Rejection, Subject};
 pub use header::{MadHeader, TimeCode};
-pub use private_data::Greeting;
+pub use lookup::{LookupReply, LookupRequest, LookupStatus};
+pub use private_data::{Greeting, PortList};
 pub use request::{CmPath, Reply, Request};
 
 /// Every MAD has this length.

@@ -1,5 +1,10 @@
-//! What `udp` mode puts ahead of the consumer's private data in a REQ or a REP.
+//! What `udp` mode puts in the private data of CM messages, beside the consumer's.
 
+use std::net::{IpAddr, Ipv4Addr};
+use std::ops::Deref;
+
+use super::request::{gid_at, put_gid};
+use crate::cluster::MAX_PORTS;
 use crate::roce::{field, put};
 
 /// One side's transport parameters. The version keeps its place in every later version.
@@ -30,5 +35,56 @@ impl Greeting {
         private_data[0] = self.version;
         put(&mut private_data, 2, &self.mtu.to_be_bytes());
         private_data
+    }
+}
+
+/// A node's addresses, its identity first: a count, three zeros, then a GID for each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PortList {
+    addresses: [IpAddr; MAX_PORTS],
+    count: u8,
+}
+
+impl PortList {
+    pub const BYTES: usize = 4 + 16 * MAX_PORTS;
+
+    /// # Panics
+    /// If `bytes` is shorter than [`BYTES`](Self::BYTES), as for `emit`.
+    pub fn parse(bytes: &[u8]) -> Self {
+        (0..MAX_PORTS.min(bytes[0].into()))
+            .map(|port| gid_at(bytes, 4 + 16 * port))
+            .collect()
+    }
+
+    pub fn emit(&self, bytes: &mut [u8]) {
+        bytes[0] = self.count;
+        for (port, &address) in self.iter().enumerate() {
+            put_gid(bytes, 4 + 16 * port, address);
+        }
+    }
+}
+
+/// Keeps the first [`MAX_PORTS`] distinct addresses.
+impl FromIterator<IpAddr> for PortList {
+    fn from_iter<I: IntoIterator<Item = IpAddr>>(addresses: I) -> Self {
+        let mut list = Self {
+            addresses: [Ipv4Addr::UNSPECIFIED.into(); MAX_PORTS],
+            count: 0,
+        };
+        for address in addresses {
+            if list.len() < MAX_PORTS && !list.contains(&address) {
+                list.addresses[usize::from(list.count)] = address;
+                list.count += 1;
+            }
+        }
+        list
+    }
+}
+
+impl Deref for PortList {
+    type Target = [IpAddr];
+
+    fn deref(&self) -> &[IpAddr] {
+        &self.addresses[..self.count.into()]
     }
 }

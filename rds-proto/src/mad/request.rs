@@ -8,8 +8,20 @@ use super::{MadError, TimeCode};
 use crate::roce::{Bth, Psn, Qpn, field, put};
 
 /// RoCE has no LIDs, and writes the permissive one.
-const PERMISSIVE_LID: [u8; 2] = [0xff; 2];
+pub(super) const PERMISSIVE_LID: [u8; 2] = [0xff; 2];
 const PRIMARY_PATH_OFFSET: usize = 52;
+
+pub(super) fn gid_at(data: &[u8], offset: usize) -> IpAddr {
+    Ipv6Addr::from(field::<16>(data, offset)).to_canonical()
+}
+
+pub(super) fn put_gid(data: &mut [u8], offset: usize, address: IpAddr) {
+    let gid = match address {
+        IpAddr::V4(v4) => v4.to_ipv6_mapped(),
+        IpAddr::V6(v6) => v6,
+    };
+    put(data, offset, &gid.octets());
+}
 
 /// A path, seen from the requester. A GID is an IPv6 address, or an IPv4 address mapped into one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,8 +36,8 @@ pub struct CmPath {
 impl CmPath {
     fn parse(path: &[u8]) -> Self {
         Self {
-            local: Ipv6Addr::from(field::<16>(path, 4)).to_canonical(),
-            remote: Ipv6Addr::from(field::<16>(path, 20)).to_canonical(),
+            local: gid_at(path, 4),
+            remote: gid_at(path, 20),
             traffic_class: path[40],
             hop_limit: path[41],
             ack_timeout: TimeCode::from_high_bits(path[43]),
@@ -33,14 +45,10 @@ impl CmPath {
     }
 
     fn emit(&self, path: &mut [u8]) {
-        let gid = |address| match address {
-            IpAddr::V4(v4) => v4.to_ipv6_mapped().octets(),
-            IpAddr::V6(v6) => v6.octets(),
-        };
         put(path, 0, &PERMISSIVE_LID);
         put(path, 2, &PERMISSIVE_LID);
-        put(path, 4, &gid(self.local));
-        put(path, 20, &gid(self.remote));
+        put_gid(path, 4, self.local);
+        put_gid(path, 20, self.remote);
         path[40] = self.traffic_class;
         path[41] = self.hop_limit;
         path[43] = self.ack_timeout.to_high_bits();

@@ -16,10 +16,10 @@ use crate::soft::engine::{Completion, Engine};
 use crate::{ChannelId, CloseReason, ServiceId, Time};
 
 /// A message, with where and when it came.
-struct Received<'a> {
-    now: Time,
-    from: &'a SocketAddr,
-    message: &'a CmMessage,
+pub(super) struct Received<'a> {
+    pub now: Time,
+    pub from: &'a SocketAddr,
+    pub message: &'a CmMessage,
 }
 
 impl Engine {
@@ -49,6 +49,9 @@ impl Engine {
             CmBody::Request(request) => self.on_request(received, request),
             CmBody::Reply(reply) => self.on_reply(received, reply),
             CmBody::Reject(rejection) => self.on_rejection(received, rejection),
+            CmBody::Lookup(request) => self.on_lookup(received, request),
+            CmBody::LookupReply(reply) => self.on_lookup_reply(received, reply),
+            CmBody::LoadPath(_) | CmBody::PathResponse(_) => Err(DropReason::UnsupportedMad),
             CmBody::Wait { subject, timeout } => {
                 let id = self.addressee(received)?;
                 match (&mut self.channels[id].state, subject) {

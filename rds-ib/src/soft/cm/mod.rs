@@ -1,6 +1,7 @@
 //! The connection manager: what the consumer and the timers make it do.
 
 mod incoming;
+mod lookup;
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -10,6 +11,7 @@ use rds_proto::mad::{
 };
 use rds_proto::roce::{CrcKey, TRANSPORT_VERSION, mad_packet};
 
+pub use self::lookup::Lookups;
 use super::channel::{Retry, State};
 use super::engine::{Completion, Engine};
 use super::rc::{Parameters, QueuePair};

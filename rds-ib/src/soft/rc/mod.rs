@@ -313,6 +313,7 @@ impl QueuePair {
             round_trip: self.sender.rtt().smoothed,
             window_bytes: self.sender.window_bytes() as u64,
             retransmissions: self.sender.retransmissions(),
+            migrations: 0,
         }
     }
 

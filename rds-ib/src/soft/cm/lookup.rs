@@ -1,0 +1,205 @@
+//! Service ID resolution (SIDR): one question to one host, with no channel and no manager.
+
+use std::array;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::net::{IpAddr, SocketAddr};
+
+use rds_proto::mad::{CmBody, CmMessage, LookupReply, LookupRequest, LookupStatus, PortList};
+use rds_proto::roce::{Qpn, TRANSPORT_VERSION};
+
+use super::incoming::Received;
+use crate::limits::{LOOKUP_PATIENCE, MAX_LOOKUPS};
+use crate::soft::channel::Retry;
+use crate::soft::counters::DropReason;
+use crate::soft::engine::Engine;
+use crate::{Event, Inquirer, LookupData, LookupId, OpenError, ServiceId, Time};
+
+/// The private data is the transport version, padded, then the consumer's.
+const DATA_OFFSET: usize = 4;
+/// A request then names the node that it is for, since a remembered address may have changed hands.
+const TARGET_OFFSET: usize = DATA_OFFSET + size_of::<LookupData>();
+
+#[derive(Debug)]
+struct Question {
+    message: CmMessage,
+    to: SocketAddr,
+    retry: Retry,
+}
+
+#[derive(Debug, Default)]
+pub struct Lookups {
+    serial: u32,
+    /// An id is its question's transaction: a serial number above a random request ID.
+    questions: BTreeMap<LookupId, Question>,
+    timers: BTreeSet<(Time, LookupId)>,
+    events: VecDeque<Event<'static>>,
+}
+
+impl Lookups {
+    #[inline]
+    pub fn take_event(&mut self) -> Option<Event<'static>> {
+        self.events.pop_front()
+    }
+
+    #[inline]
+    pub fn next_deadline(&self) -> Option<Time> {
+        if self.events.is_empty() {
+            self.timers.first().map(|&(due_at, _)| due_at)
+        } else {
+            Some(Time::ZERO)
+        }
+    }
+}
+
+fn private_data<const N: usize>(data: &LookupData) -> [u8; N] {
+    let mut bytes = [0; N];
+    bytes[0] = TRANSPORT_VERSION;
+    bytes[DATA_OFFSET..TARGET_OFFSET].copy_from_slice(data);
+    bytes
+}
+
+fn consumer_data(private_data: &[u8]) -> LookupData {
+    array::from_fn(|i| private_data[DATA_OFFSET + i])
+}
+
+impl Engine {
+    pub fn look_up(
+        &mut self,
+        now: Time,
+        remote: IpAddr,
+        to: SocketAddr,
+        service: ServiceId,
+        data: &LookupData,
+    ) -> Result<LookupId, OpenError> {
+        let lookups = &mut self.lookups;
+        if lookups.questions.len() >= MAX_LOOKUPS {
+            return Err(OpenError::TooManyLookups { limit: MAX_LOOKUPS });
+        }
+        let request_id = self.random.u32(1..);
+        lookups.serial = lookups.serial.wrapping_add(1);
+        let id = LookupId(u64::from(lookups.serial) << 32 | u64::from(request_id));
+        let mut private_data = private_data(data);
+        PortList::from_iter([remote]).emit(&mut private_data[TARGET_OFFSET..]);
+        let message = CmMessage {
+            class_version: CmMessage::CLASS_VERSION,
+            transaction: id.0,
+            local_id: request_id,
+            remote_id: 0,
+            body: CmBody::Lookup(LookupRequest {
+                service: service.0,
+                private_data,
+            }),
+        };
+        let retry = Retry::with_patience(now, LOOKUP_PATIENCE);
+        lookups.timers.insert((retry.due_at, id));
+        lookups
+            .questions
+            .insert(id, Question { message, to, retry });
+        self.resources.counters.lookups_sent += 1;
+        self.send_mad(&to, &message);
+        Ok(id)
+    }
+
+    /// Repeats one question, or gives it up. Returns false if none is due.
+    pub fn run_lookup_timer(&mut self, now: Time) -> bool {
+        let lookups = &mut self.lookups;
+        let Some(&(due_at, id)) = lookups.timers.first().filter(|(at, _)| *at <= now) else {
+            return false;
+        };
+        lookups.timers.remove(&(due_at, id));
+        let Some(mut question) = lookups.questions.remove(&id) else {
+            return true;
+        };
+        if question.retry.advance(now) {
+            self.resources.counters.cm_retries += 1;
+            self.send_mad(&question.to, &question.message);
+            self.lookups.timers.insert((question.retry.due_at, id));
+            self.lookups.questions.insert(id, question);
+        } else {
+            self.resources.counters.lookups_timed_out += 1;
+            lookups.events.push_back(Event::LookedUp(id, None));
+        }
+        true
+    }
+
+    pub(super) fn on_lookup(
+        &mut self,
+        received: &Received<'_>,
+        request: &LookupRequest,
+    ) -> Result<(), DropReason> {
+        let service = ServiceId(request.service);
+        let from = Inquirer {
+            from: *received.from,
+            transaction: received.message.transaction,
+            request_id: received.message.local_id,
+            service: service.0,
+        };
+        let same_version = request.private_data[0] == TRANSPORT_VERSION;
+        // The limit also bounds the events that wait.
+        if !self.may_answer_stray(received.now) {
+            return Ok(());
+        }
+        let nothing = &[0; size_of::<LookupData>()];
+        if !same_version {
+            self.reply_to_lookup(from, LookupStatus::UNSUPPORTED_VERSION, 0, nothing);
+            return Err(DropReason::WrongVersion);
+        }
+        if self.services.contains(&service) {
+            self.lookups.events.push_back(Event::Lookup {
+                from,
+                service,
+                data: consumer_data(&request.private_data),
+            });
+        } else {
+            self.answer_lookup(from, None, nothing);
+        }
+        Ok(())
+    }
+
+    pub fn answer_lookup(&mut self, to: Inquirer, qpn: Option<u32>, data: &LookupData) {
+        let status = qpn.map_or(LookupStatus::UNSUPPORTED, |_| LookupStatus::VALID);
+        self.reply_to_lookup(to, status, qpn.unwrap_or(0), data);
+    }
+
+    fn reply_to_lookup(&mut self, to: Inquirer, status: LookupStatus, qpn: u32, data: &LookupData) {
+        let reply = CmMessage {
+            class_version: CmMessage::CLASS_VERSION,
+            transaction: to.transaction,
+            local_id: to.request_id,
+            remote_id: 0,
+            body: CmBody::LookupReply(LookupReply {
+                status,
+                qpn: Qpn::new(qpn),
+                service: to.service,
+                q_key: 0,
+                private_data: private_data(data),
+            }),
+        };
+        self.resources.counters.lookups_answered += 1;
+        self.send_mad(&to.from, &reply);
+    }
+
+    pub(super) fn on_lookup_reply(
+        &mut self,
+        received: &Received<'_>,
+        reply: &LookupReply,
+    ) -> Result<(), DropReason> {
+        let (lookups, id) = (&mut self.lookups, LookupId(received.message.transaction));
+        let question = lookups.questions.get(&id);
+        let question = question
+            .filter(|question| question.message.local_id == received.message.local_id)
+            .ok_or(DropReason::UnexpectedMad)?;
+        if question.to.ip() != received.from.ip() {
+            return Err(DropReason::WrongSource);
+        }
+        if reply.private_data[0] != TRANSPORT_VERSION {
+            return Err(DropReason::WrongVersion);
+        }
+        lookups.timers.remove(&(question.retry.due_at, id));
+        lookups.questions.remove(&id);
+        let qpn = (reply.status == LookupStatus::VALID).then_some(reply.qpn.get());
+        let answer = (qpn, consumer_data(&reply.private_data));
+        lookups.events.push_back(Event::LookedUp(id, Some(answer)));
+        Ok(())
+    }
+}
