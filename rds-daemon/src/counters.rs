@@ -28,14 +28,21 @@ counters! {
     datagrams_turned_away,
     /// Delivered, but still unread when their socket closed.
     datagrams_discarded_unread,
-    /// The next four are the fates of datagrams from this host.
+    /// The next five are the fates of datagrams from this host.
     datagrams_refused,
     datagrams_cancelled,
     datagrams_expired,
     datagrams_unknown,
-    /// Those of the last four whose socket had closed, so that nobody was told.
+    datagrams_skipped,
+    /// Those of the last five whose socket had closed, so that nobody was told.
     datagrams_failed_after_close,
     pings_answered,
+    /// Datagrams for groups, counted once for each host that they were queued for.
+    group_copies,
+    /// Times that a group's members here were told that they may have missed datagrams.
+    gaps_announced,
+    /// Names that a socket here had, and that another kept when the two met.
+    services_lost,
     runs_sent,
     runs_resent,
     runs_voided,
@@ -54,6 +61,8 @@ counters! {
     sessions_reset,
     sessions_evicted,
     peer_protocol_errors,
+    /// Calls that were refused for their cluster's name.
+    peers_of_other_clusters,
     client_protocol_errors,
     events_missed,
     store_full,

@@ -14,6 +14,7 @@
 //! ```
 
 mod counters;
+mod directory;
 mod host;
 mod limits;
 mod node;
@@ -27,6 +28,7 @@ pub use server::{Config, Daemon, Error, Stopper};
 /// The node without its event loop, for the simulator. No promise of stability covers it.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::directory::QueryTicket;
     pub use crate::host::{Notice, Owner};
     pub use crate::node::{Node, NodeConfig};
     pub use crate::store::{BLOCK_BYTES, Damage, StoreMemory, store_file_bytes};

@@ -10,7 +10,7 @@ const MIB: u64 = 1 << 20;
 /// The room for queued datagrams. The file is sparse, so only what is in use takes memory.
 pub const STORE_BYTES: u64 = 1024 * MIB;
 
-/// Stored records: one for each socket, flow, session, watch and half-received datagram.
+/// Stored records: one for each socket, flow, session, watch, name, member and half-received datagram.
 pub const MAX_RECORDS: u32 = 256 * 1024;
 
 /// A socket or a peer that holds more of the store than this is the first to wait when it fills.
@@ -109,6 +109,9 @@ pub const STORE_RETRY_TIME: Duration = Duration::from_millis(10);
 pub const TIDY_TIME: Duration = Duration::from_secs(2);
 pub const TIDY_SOCKETS: usize = 32;
 
+/// The pause before more is given back, when one turn could not give it all.
+pub const TIDY_PAUSE: Duration = Duration::from_millis(10);
+
 /// The time between rounds of sealing stored chunks with a checksum, and the most that one seals.
 pub const SEAL_TIME: Duration = Duration::from_millis(10);
 pub const SEAL_CHUNKS: usize = 512;
@@ -120,6 +123,33 @@ pub const ABSENTEES_PER_CHECK: usize = 64;
 
 /// A call of ours that the peer's own finds unanswered for this long is made again at once.
 pub const STALE_CALL_TIME: Duration = Duration::from_millis(20);
+
+/// What needs the cluster's master fails once the node has had none for this long.
+pub const MASTER_WAIT: Duration = Duration::from_secs(5);
+
+/// Questions of one socket that await an answer, and of all sockets that await another host's.
+pub const MAX_OPEN_QUESTIONS: usize = 256;
+pub const MAX_HOST_LOOKUPS: usize = 1024;
+
+/// Sockets of this host in one group.
+pub const MAX_LOCAL_MEMBERS: usize = 256;
+
+/// The copies of one datagram for a group may take one part in this many of the store.
+pub const FANOUT_SHARE: u64 = 4;
+
+/// However many hosts a group has, this much is copied to each at a time, if it is waiting.
+pub const MIN_FANOUT_BATCH_BYTES: u64 = 4 * KIB;
+
+/// At the limit on groups that are sent to, one unused for this long makes way for another.
+pub const ROSTER_IDLE_TIME: Duration = Duration::from_secs(60);
+
+/// Hosts to join through, as given, and the addresses of them that are used.
+pub const MAX_JOINS: usize = 64;
+pub const MAX_SEEDS: usize = 256;
+
+/// The first and the longest wait before such a host's name is resolved again.
+pub const FIRST_RESOLVE_WAIT: Duration = Duration::from_millis(250);
+pub const MAX_RESOLVE_WAIT: Duration = Duration::from_secs(5);
 
 /// Log lines that clients and peers can cause: a burst, then one for each interval.
 pub const LOG_BURST: u32 = 100;

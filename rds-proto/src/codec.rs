@@ -177,6 +177,20 @@ impl Field for IpAddr {
     }
 }
 
+/// All zeros are no address.
+impl Field for Option<IpAddr> {
+    const BYTES: usize = IpAddr::BYTES;
+
+    #[inline]
+    fn put(&self, writer: &mut Writer<'_>) {
+        writer.put(&self.unwrap_or(Ipv6Addr::UNSPECIFIED.into()));
+    }
+
+    fn get(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        Ok(Some(reader.get()?).filter(|&addr| addr != Ipv6Addr::UNSPECIFIED))
+    }
+}
+
 impl Field for SocketAddr {
     const BYTES: usize = IpAddr::BYTES + u16::BYTES;
 

@@ -82,6 +82,14 @@ pub enum Refusal {
     TooManyPings,
     /// The sender's own daemon has its limit of sessions, all in use.
     TooManyPeers,
+    /// The address is one of a host's alternates, and the host is known by its first.
+    AlternateAddress,
+    /// The group had no member, or all had left when the datagram reached their hosts.
+    EmptyGroup,
+    /// The group's members were not known, and no master could be asked.
+    NoMaster,
+    /// A copy for each of the group's hosts would not fit the daemon's store.
+    GroupTooLarge,
     /// A reason that only a later version has a name for.
     Other,
 }
@@ -93,6 +101,10 @@ impl fmt::Display for Refusal {
             Self::OtherSocket => "another socket has that port now",
             Self::TooManyPings => "that host has too many pings to answer",
             Self::TooManyPeers => "this host has its limit of sessions with other hosts",
+            Self::AlternateAddress => "that is an alternate address of its host: send to its first",
+            Self::EmptyGroup => "the group has no members",
+            Self::NoMaster => "no master could say who is in the group",
+            Self::GroupTooLarge => "the group has too many hosts for a datagram of this size",
             Self::Other => "for a reason that this version does not know",
         })
     }
@@ -108,6 +120,10 @@ impl Field for Refusal {
             Self::OtherSocket => 2,
             Self::TooManyPings => 3,
             Self::TooManyPeers => 4,
+            Self::AlternateAddress => 5,
+            Self::EmptyGroup => 6,
+            Self::NoMaster => 7,
+            Self::GroupTooLarge => 8,
         });
     }
 
@@ -117,6 +133,10 @@ impl Field for Refusal {
             2 => Self::OtherSocket,
             3 => Self::TooManyPings,
             4 => Self::TooManyPeers,
+            5 => Self::AlternateAddress,
+            6 => Self::EmptyGroup,
+            7 => Self::NoMaster,
+            8 => Self::GroupTooLarge,
             _ => Self::Other,
         })
     }
@@ -135,6 +155,8 @@ pub enum Fate {
     /// Delivered once or not at all, and never after a later datagram. It had been transmitted when
     /// it was cancelled or expired, or when a host lost its state.
     Unknown,
+    /// Never delivered to one member of a group, now or later: its host was down.
+    Skipped,
 }
 
 impl fmt::Display for Fate {
@@ -143,6 +165,7 @@ impl fmt::Display for Fate {
             Self::Refused(why) => write!(f, "refused ({why})"),
             Self::Cancelled => f.write_str("cancelled"),
             Self::Expired => f.write_str("expired (the deadline passed before transmission)"),
+            Self::Skipped => f.write_str("skipped (that host is down)"),
             Self::Unknown => f.write_str("fate unknown (transmitted, but never acknowledged)"),
         }
     }
@@ -157,6 +180,7 @@ impl Field for Fate {
             Self::Cancelled => (2, Refusal::Other),
             Self::Expired => (3, Refusal::Other),
             Self::Unknown => (4, Refusal::Other),
+            Self::Skipped => (5, Refusal::Other),
         };
         writer.put::<u8>(&tag);
         writer.put(&why);
@@ -167,6 +191,7 @@ impl Field for Fate {
             (1, why) => Ok(Self::Refused(why)),
             (2, _) => Ok(Self::Cancelled),
             (3, _) => Ok(Self::Expired),
+            (5, _) => Ok(Self::Skipped),
             // It claims least, so it is true of any fate that a later version adds.
             _ => Ok(Self::Unknown),
         }

@@ -4,10 +4,11 @@ mod session_support;
 
 use proptest::prelude::*;
 use proptest::sample::select;
+use rds_proto::cluster::ClusterKey;
 use rds_proto::datagram::{Refusal, SocketId};
 use rds_proto::session::{
-    ControlFrame, DataFrame, Hello, Rejection, Role, RunHeader, RunKind, SessionRequest,
-    SocketWatch, run_span,
+    ControlFrame, DataFrame, Hello, Rejection, Role, RunHeader, RunKind, ServiceInquiry,
+    ServiceReply, SessionRequest, SocketWatch, run_span,
 };
 use session_support::{
     assert_golden, assert_read_or_explained, assert_round_trip, complaint, noise, refusals, seeded,
@@ -87,10 +88,10 @@ proptest! {
     fn every_request_and_rejection_round_trips(newest: u8, oldest: u8, attempt: u64) {
         for role in [Role::Control, Role::Data] {
             let (newest_version, oldest_version) = (newest, oldest);
-            assert_round_trip(SessionRequest { newest_version, oldest_version, role, attempt });
+            assert_round_trip(SessionRequest { newest_version, oldest_version, role, attempt, cluster: ClusterKey { bits: attempt } });
         }
         use Rejection::*;
-        for rejection in [Version { newest, oldest }, Crossed, Malformed] {
+        for rejection in [Version { newest, oldest }, Crossed, Malformed, OtherCluster] {
             assert_round_trip(rejection);
         }
     }
@@ -208,8 +209,9 @@ fn handshake_keeps_its_bytes() {
         oldest_version: 3,
         role: Role::Data,
         attempt: 5,
+        cluster: ClusterKey { bits: 6 },
     };
-    assert_golden(request, "04 03 02 0000000000000005");
+    assert_golden(request, "04 03 02 0000000000000005 0000000000000006");
     assert_golden(Role::Control, "01");
     assert_golden(
         Rejection::Version {
@@ -219,8 +221,26 @@ fn handshake_keeps_its_bytes() {
         "01 04 03",
     );
     assert_golden(Rejection::Crossed, "02");
-
     assert_golden(Rejection::Malformed, "03");
+    assert_golden(Rejection::OtherCluster, "04");
+}
+
+#[test]
+fn service_lookup_keeps_its_bytes() {
+    let inquiry = ServiceInquiry {
+        version: 1,
+        cluster: ClusterKey::of("abc".parse().unwrap()),
+        name: "db".parse().unwrap(),
+    };
+    // SHA-256 of "abc" starts ba7816bf 8f01cfea.
+    assert_golden(
+        inquiry,
+        &format!("01 ba7816bf8f01cfea 6462 {}", "00".repeat(62)),
+    );
+    let id = SocketId::from_bits(7);
+    assert_golden(ServiceReply::Found { id }, "01 0000000000000007");
+    assert_golden(ServiceReply::Unknown, "02");
+    assert_golden(ServiceReply::Stranger, "03");
 }
 
 #[test]

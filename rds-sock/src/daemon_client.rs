@@ -117,6 +117,7 @@ impl DaemonClient {
             }
             Reply::Denied(Denial::PortReserved) => Err(Error::PortReserved),
             Reply::Denied(Denial::Exhausted(what)) => Err(Error::Exhausted(what)),
+            Reply::Denied(Denial::NoMaster(why)) => Err(Error::NoMaster(why)),
             Reply::Denied(denial) => Err(Error::Protocol(denial.to_string())),
             reply => Ok(reply),
         }

@@ -1,27 +1,58 @@
 //! The ways to name a destination.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6, ToSocketAddrs};
+use std::str::FromStr;
+
+use rds_proto::cluster::{Group, Mgid, Name, NameError};
 
 use crate::{Error, Result};
 
-/// A `host:port`, in any form that [`ToSocketAddrs`] takes for one.
+/// Where a datagram is for:
+///
+/// - a `host:port`, in any form that [`ToSocketAddrs`] takes for one;
+/// - `"service/NAME"`, the socket that has registered that name in the cluster;
+/// - `"service/NAME@HOST"`, the one that has it on that host, which needs no master;
+/// - `"group/NAME"` or `"group/MGID"`, a [`Group`], an [`Mgid`], or the address of one.
 ///
 /// A host name is looked up at every call, which blocks. To send often, look it up once with
 /// [`RdsSocket::resolve`](crate::RdsSocket::resolve) or [`RdsSocket::connect`](crate::RdsSocket::connect).
+/// A service or a group is looked up when first used, and again only when it has changed.
 pub trait ToDestination: sealed::Resolve {}
 
 impl<T: sealed::Resolve + ?Sized> ToDestination for T {}
 
 mod sealed {
-    use super::{IpAddr, Result, SocketAddr};
+    use super::{Group, IpAddr, Name, Result, SocketAddr};
 
     pub trait Resolve {
-        /// An address that a node at `local` can send to.
-        fn resolve(&self, local: IpAddr) -> Result<SocketAddr>;
+        /// What a node at `local` can send to.
+        fn resolve(&self, local: IpAddr) -> Result<Target>;
+    }
+
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub enum Target {
+        Addr(SocketAddr),
+        Named(Named),
+    }
+
+    /// A destination that the daemon must be asked about.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub enum Named {
+        Service(Name),
+        ServiceAt(Name, IpAddr),
+        Group(Group),
     }
 }
 
 use sealed::Resolve;
+pub(crate) use sealed::{Named, Target};
+
+pub(crate) fn parse_name<T: FromStr<Err = NameError>>(text: &str) -> Result<T> {
+    text.parse().map_err(|cause| Error::InvalidName {
+        name: text.into(),
+        cause,
+    })
+}
 
 /// Puts an address in the one form that the daemon reports it in, and checks that it is one host
 /// that `local` can reach. A node that is not on loopback takes loopback to mean itself.
@@ -43,9 +74,12 @@ macro_rules! addresses {
     ($($type:ty),*) => {$(
         impl Resolve for $type {
             #[inline]
-            fn resolve(&self, local: IpAddr) -> Result<SocketAddr> {
+            fn resolve(&self, local: IpAddr) -> Result<Target> {
                 let addr = SocketAddr::from(*self);
-                Ok(SocketAddr::new(check_host(addr.ip(), local)?, addr.port()))
+                match Mgid::at(addr) {
+                    Some(group) => group.resolve(local),
+                    None => Ok(Target::Addr(SocketAddr::new(check_host(addr.ip(), local)?, addr.port()))),
+                }
             }
         }
     )*};
@@ -60,11 +94,39 @@ addresses!(
     (Ipv6Addr, u16)
 );
 
-fn look_up(
-    name: impl ToSocketAddrs,
-    text: impl Fn() -> String,
-    local: IpAddr,
-) -> Result<SocketAddr> {
+impl Resolve for Group {
+    #[inline]
+    fn resolve(&self, _: IpAddr) -> Result<Target> {
+        Ok(Target::Named(Named::Group(*self)))
+    }
+}
+
+impl Resolve for Mgid {
+    #[inline]
+    fn resolve(&self, local: IpAddr) -> Result<Target> {
+        Group::from(*self).resolve(local)
+    }
+}
+
+/// `text` is `NAME` or `NAME@HOST`.
+fn service(text: &str, local: IpAddr) -> Result<Target> {
+    let Some((name, host)) = text.split_once('@') else {
+        return Ok(Target::Named(Named::Service(parse_name(text)?)));
+    };
+    let name = parse_name(name)?;
+    let bare = host
+        .strip_prefix('[')
+        .and_then(|host| host.strip_suffix(']'));
+    match (bare.unwrap_or(host), 0).resolve(local)? {
+        Target::Addr(host) => Ok(Target::Named(Named::ServiceAt(name, host.ip()))),
+        Target::Named(_) => Err(Error::Unresolved {
+            name: host.into(),
+            cause: std::io::Error::other("it is a group, not a host"),
+        }),
+    }
+}
+
+fn look_up(name: impl ToSocketAddrs, text: impl Fn() -> String, local: IpAddr) -> Result<Target> {
     let unresolved = |cause| Error::Unresolved {
         name: text(),
         cause,
@@ -77,7 +139,13 @@ fn look_up(
 }
 
 impl Resolve for str {
-    fn resolve(&self, local: IpAddr) -> Result<SocketAddr> {
+    fn resolve(&self, local: IpAddr) -> Result<Target> {
+        if let Some(name) = self.strip_prefix("service/") {
+            return service(name, local);
+        }
+        if let Some(group) = self.strip_prefix("group/") {
+            return parse_name::<Group>(group)?.resolve(local);
+        }
         match self.parse::<SocketAddr>() {
             Ok(addr) => addr.resolve(local),
             Err(_) => look_up(self, || self.to_owned(), local),
@@ -86,7 +154,7 @@ impl Resolve for str {
 }
 
 impl Resolve for (&str, u16) {
-    fn resolve(&self, local: IpAddr) -> Result<SocketAddr> {
+    fn resolve(&self, local: IpAddr) -> Result<Target> {
         match self.0.parse::<IpAddr>() {
             Ok(host) => (host, self.1).resolve(local),
             Err(_) => look_up(self, || self.0.to_owned(), local),
@@ -95,20 +163,20 @@ impl Resolve for (&str, u16) {
 }
 
 impl Resolve for String {
-    fn resolve(&self, local: IpAddr) -> Result<SocketAddr> {
+    fn resolve(&self, local: IpAddr) -> Result<Target> {
         self.as_str().resolve(local)
     }
 }
 
 impl Resolve for (String, u16) {
-    fn resolve(&self, local: IpAddr) -> Result<SocketAddr> {
+    fn resolve(&self, local: IpAddr) -> Result<Target> {
         (self.0.as_str(), self.1).resolve(local)
     }
 }
 
 impl<T: Resolve + ?Sized> Resolve for &T {
     #[inline]
-    fn resolve(&self, local: IpAddr) -> Result<SocketAddr> {
+    fn resolve(&self, local: IpAddr) -> Result<Target> {
         (**self).resolve(local)
     }
 }
@@ -118,8 +186,12 @@ mod tests {
     use super::*;
 
     fn resolved(text: &str, local: &str) -> Result<String> {
-        text.resolve(local.parse().unwrap())
-            .map(|addr| addr.to_string())
+        Ok(match text.resolve(local.parse().unwrap())? {
+            Target::Addr(addr) => addr.to_string(),
+            Target::Named(Named::Service(name)) => format!("service {name}"),
+            Target::Named(Named::ServiceAt(name, host)) => format!("service {name} at {host}"),
+            Target::Named(Named::Group(group)) => format!("group {}", group.mgid()),
+        })
     }
 
     #[test]
@@ -134,6 +206,56 @@ mod tests {
     fn loopback_means_this_node_unless_the_node_is_on_loopback() {
         assert_eq!(resolved("127.0.0.1:7", "192.0.2.1").unwrap(), "192.0.2.1:7");
         assert_eq!(resolved("127.0.0.1:7", "127.0.0.2").unwrap(), "127.0.0.1:7");
+    }
+
+    #[test]
+    fn services_and_groups_are_told_by_their_prefix() {
+        for (text, local, meaning) in [
+            ("service/db", "192.0.2.1", "service db"),
+            (
+                "service/db@192.0.2.9",
+                "192.0.2.1",
+                "service db at 192.0.2.9",
+            ),
+            (
+                "service/db@[2001:db8::9]",
+                "2001:db8::1",
+                "service db at 2001:db8::9",
+            ),
+            (
+                "service/db@2001:db8::9",
+                "2001:db8::1",
+                "service db at 2001:db8::9",
+            ),
+            // SHA-256 of "abc" starts ba7816bf 8f01cfea 414140de.
+            (
+                "group/abc",
+                "192.0.2.1",
+                "group ff15:5244:ba78:16bf:8f01:cfea:4141:40de",
+            ),
+            ("group/ff12::7", "192.0.2.1", "group ff12::7"),
+            ("[ff12::7]:0", "192.0.2.1", "group ff12::7"),
+        ] {
+            assert_eq!(resolved(text, local).unwrap(), meaning);
+        }
+    }
+
+    #[test]
+    fn a_bad_name_is_refused_with_its_fault() {
+        let long = format!("service/{}", "x".repeat(64));
+        for (text, fault) in [
+            ("service/", NameError::Empty),
+            ("service/@192.0.2.9", NameError::Empty),
+            ("group/a b", NameError::Character(' ')),
+            ("group/2001:db8::1", NameError::NotAnMgid),
+            (&long, NameError::TooLong(64)),
+        ] {
+            let error = resolved(text, "192.0.2.1").unwrap_err();
+            assert!(
+                matches!(error, Error::InvalidName { cause, .. } if cause == fault),
+                "{text}"
+            );
+        }
     }
 
     #[test]

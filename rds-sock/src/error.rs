@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
+use rds_proto::cluster::{Group, Mgid, Name, NameError};
 use rds_proto::datagram::{Fate, MAX_DATAGRAM_BYTES, Refusal};
 
 use crate::Report;
@@ -70,6 +71,37 @@ pub enum Error {
         /// The node's own address.
         local: IpAddr,
     },
+    /// The text is not the name of a service or a group.
+    InvalidName {
+        /// The text.
+        name: String,
+        /// What is wrong with it.
+        cause: NameError,
+    },
+    /// No socket has registered the name.
+    UnknownService {
+        /// The name.
+        name: Name,
+        /// The host that was asked, if it was not the master.
+        host: Option<IpAddr>,
+    },
+    /// This host was asked for a service, and did not answer.
+    HostSilent(IpAddr),
+    /// Another socket has registered the name.
+    NameTaken {
+        /// The name.
+        name: Name,
+        /// That socket's address.
+        holder: SocketAddr,
+    },
+    /// The group has no members.
+    EmptyGroup(Group),
+    /// The group cannot be created: the cluster has as many as it has MLIDs.
+    NoFreeMlid(Group),
+    /// The daemon cannot reach a master of its cluster, for the reason that the text gives.
+    NoMaster(String),
+    /// The socket, its host or the cluster has its limit of services and groups.
+    TooManyNames,
     /// `send` needs a `connect` first.
     NotConnected,
     /// The datagram, of this length, is over [`MAX_DATAGRAM_BYTES`].
@@ -113,10 +145,16 @@ impl Error {
             Self::NoDaemon { cause, .. } | Self::Io(cause) => cause.kind(),
             Self::DaemonGone | Self::Closed => ErrorKind::ConnectionReset,
             Self::Protocol(_) => ErrorKind::InvalidData,
-            Self::PortInUse { .. } | Self::PortLost { .. } => ErrorKind::AddrInUse,
+            Self::PortInUse { .. } | Self::PortLost { .. } | Self::NameTaken { .. } => {
+                ErrorKind::AddrInUse
+            }
+            Self::UnknownService { .. } | Self::EmptyGroup(_) => ErrorKind::NotFound,
+            Self::HostSilent(_) => ErrorKind::HostUnreachable,
+            Self::NoMaster(_) => ErrorKind::NetworkUnreachable,
             Self::PortReserved
             | Self::Unresolved { .. }
             | Self::NotAHost(_)
+            | Self::InvalidName { .. }
             | Self::AddressFamily { .. }
             | Self::TooLarge(_)
             | Self::BufferTooSmall { .. }
@@ -132,6 +170,8 @@ impl Error {
             Self::Exhausted(_)
             | Self::TooManyReports
             | Self::TooManyEvents
+            | Self::TooManyNames
+            | Self::NoFreeMlid(_)
             | Self::TooManyWatches => ErrorKind::QuotaExceeded,
             Self::Forked => ErrorKind::Unsupported,
         }
@@ -166,6 +206,26 @@ impl Error {
             Self::AddressFamily { host, local } => {
                 format!("{host} cannot be reached from {local}: one is IPv4 and one IPv6")
             }
+            Self::InvalidName { name, cause } => format!("{name:?} is not valid: {cause}"),
+            Self::UnknownService { name, host: None } => {
+                format!("unknown service: no socket in the cluster has the name {name}")
+            }
+            Self::UnknownService {
+                name,
+                host: Some(host),
+            } => format!("unknown service: no socket on {host} has the name {name}"),
+            Self::HostSilent(host) => format!("{host} does not answer when asked for a service"),
+            Self::NameTaken { name, holder } => {
+                format!("the service {name} is registered already, by {holder}")
+            }
+            Self::EmptyGroup(group) => format!("the group {group} is empty: it has no members"),
+            Self::NoFreeMlid(group) => {
+                format!("the group {group} cannot be created: the cluster's MLIDs are exhausted")
+            }
+            Self::NoMaster(why) => format!("no master is reachable: {why}"),
+            Self::TooManyNames => {
+                "this socket, its host or the cluster has its limit of services and groups".into()
+            }
             Self::NotConnected => "the socket has no default destination".into(),
             Self::TooLarge(len) => {
                 format!(
@@ -177,10 +237,11 @@ impl Error {
             }
             Self::InvalidOption(what) => what.clone(),
             Self::Congested(to) => {
+                let to = describe(*to);
                 format!("{to} is congested: its reader is slow, or its host is away")
             }
             Self::WouldBlock => "the call would block".into(),
-            Self::TimedOut(Some(to)) => format!("timed out waiting for {to}"),
+            Self::TimedOut(Some(to)) => format!("timed out waiting for {}", describe(*to)),
             Self::TimedOut(None) => "timed out".into(),
             Self::Interrupted => "interrupted by a signal".into(),
             Self::Undelivered(reports) => match reports.as_slice() {
@@ -226,6 +287,18 @@ impl Error {
             Self::AddressFamily { .. } => {
                 "use the host's address of the same family as the daemon's --addr"
             }
+            Self::UnknownService { .. } => {
+                "start the service first; `rds-cli services` lists the names"
+            }
+            Self::HostSilent(_) => "check that `rdsd` runs on that host, with the same --cluster",
+            Self::NameTaken { .. } => "stop that socket's program first, or choose another name",
+            Self::EmptyGroup(_) => "start a member first; `rds-cli groups` lists the groups",
+            Self::NoFreeMlid(_) | Self::TooManyNames => {
+                "give up some that are unused; `rds-cli groups` and `rds-cli services` list them"
+            }
+            Self::NoMaster(_) => {
+                "check the daemon's --join and --cluster; HOST:PORT and service/NAME@HOST need no master"
+            }
             Self::NotConnected => "call `connect` first, or use `send_to`",
             Self::TooLarge(_) => "split it: the pieces will arrive in order",
             Self::BufferTooSmall { .. } => "it is still queued: receive it with a larger buffer",
@@ -237,6 +310,9 @@ impl Error {
                 Fate::Expired => {
                     "check that `rdsd` runs on that host, and that the receiver is reading"
                 }
+                Fate::Skipped => {
+                    "the other members are not affected; `rds-cli nodes` shows who is down"
+                }
                 _ => return None,
             },
             Self::TooManyReports => "read them with `take_report` or `flush`",
@@ -247,6 +323,10 @@ impl Error {
         };
         Some(hint.into())
     }
+}
+
+fn describe(destination: SocketAddr) -> String {
+    Mgid::at(destination).map_or_else(|| destination.to_string(), |group| format!("group/{group}"))
 }
 
 fn holder(pid: u32, program: &str) -> String {

@@ -2,10 +2,11 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use rds_proto::cluster::{Group, Mgid, Name};
 use rds_proto::datagram::SocketId;
 use rds_proto::local::record::EventRecord;
 
-/// Something that a socket asked to hear of, by one of its `watch` calls.
+/// News of something that a socket watches, or holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Event {
@@ -24,8 +25,27 @@ pub enum Event {
         /// Its id.
         id: SocketId,
     },
-    /// Events were left out here, because the receive queue was far past its limit.
+    /// Events were left out here: the receive queue was far past its limit, or the daemon restarted
+    /// while the socket watched the cluster.
     Missed,
+    /// The node has joined the cluster, or is back in touch with its master.
+    NodeUp(IpAddr),
+    /// The master has lost touch with the node.
+    NodeDown(IpAddr),
+    /// The group has got its first member.
+    GroupCreated(Group),
+    /// The group has lost its last member.
+    GroupDeleted(Group),
+    /// This socket no longer has the name: another had it too, and has kept it.
+    ServiceLost(Name),
+    /// This socket may have missed datagrams for a group that it is in. This comes before the next
+    /// one from the same sender.
+    Gap {
+        /// The group.
+        group: Mgid,
+        /// The host whose datagrams they were. This node's own address may stand for any.
+        from: IpAddr,
+    },
 }
 
 impl Event {
@@ -36,6 +56,12 @@ impl Event {
             EventRecord::PeerRestarted { peer } => Self::PeerRestarted(peer),
             EventRecord::SocketClosed { addr, id } => Self::SocketClosed { addr, id },
             EventRecord::Missed => Self::Missed,
+            EventRecord::NodeUp { node } => Self::NodeUp(node),
+            EventRecord::NodeDown { node } => Self::NodeDown(node),
+            EventRecord::GroupCreated { group } => Self::GroupCreated(group),
+            EventRecord::GroupDeleted { group } => Self::GroupDeleted(group),
+            EventRecord::ServiceLost { name } => Self::ServiceLost(name),
+            EventRecord::Gap { group, from } => Self::Gap { group, from },
         }
     }
 }
@@ -52,6 +78,8 @@ pub enum Received {
         from: SocketAddr,
         /// Its sender's id, to watch or to pin an answer to.
         sender: SocketId,
+        /// The group that it was sent to, if it was sent to one.
+        group: Option<Mgid>,
     },
     /// An event.
     Event(Event),

@@ -18,6 +18,7 @@
 
 #![warn(missing_docs)]
 
+mod cluster;
 mod daemon_client;
 mod destination;
 mod error;
@@ -31,11 +32,15 @@ pub mod os;
 #[doc(hidden)]
 pub mod shared;
 
+pub use cluster::Cluster;
 #[doc(hidden)]
 pub use daemon_client::DaemonClient;
 pub use destination::ToDestination;
 pub use error::{Error, Result};
 pub use event::{Event, Received};
+pub use rds_proto::cluster::{
+    Group, GroupInfo, Mgid, Name, NameError, NodeInfo, NodeRole, PathEntry, PortInfo, ServiceInfo,
+};
 pub use rds_proto::datagram::{Fate, MAX_DATAGRAM_BYTES, Refusal, SocketId};
 pub use report::{DatagramId, Report};
 pub use socket::{RdsSocket, SendOptions};

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 
+use rds_proto::cluster::Mgid;
 use rds_proto::datagram::Fate;
 use rds_proto::local::record::ReportRecord;
 
@@ -41,12 +42,19 @@ pub struct Report {
     destination: SocketAddr,
     sequences: Range<u64>,
     fate: Fate,
+    member: Option<IpAddr>,
 }
 
 impl Report {
     /// Where they were sent.
     pub fn destination(&self) -> SocketAddr {
         self.destination
+    }
+
+    /// If they were sent to a group: the member host that this is about. The other members got
+    /// them, or have reports of their own. `None` means every member.
+    pub fn member(&self) -> Option<IpAddr> {
+        self.member
     }
 
     /// What became of them.
@@ -76,25 +84,24 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            destination,
-            sequences: Range { start, end },
-            fate,
-        } = self;
+        let Range { start, end } = self.sequences;
         match self.count() {
-            1 => write!(f, "datagram {start} to {destination}: {fate}"),
-            _ => write!(
-                f,
-                "datagrams {start} to {} for {destination}: {fate}",
-                end - 1
-            ),
+            1 => write!(f, "datagram {start} to ")?,
+            _ => write!(f, "datagrams {start} to {} for ", end - 1)?,
         }
+        match (Mgid::at(self.destination), self.member) {
+            (Some(group), Some(member)) => write!(f, "{member} in group/{group}")?,
+            (Some(group), None) => write!(f, "group/{group}")?,
+            (None, _) => write!(f, "{}", self.destination)?,
+        }
+        write!(f, ": {}", self.fate)
     }
 }
 
-/// Reports not yet read, with neighbours of one fate merged.
+/// Reports not yet read, with neighbours of one fate merged. They are kept by destination, member
+/// and first sequence number.
 #[derive(Debug, Default)]
-pub(crate) struct UnreadReports(BTreeMap<DatagramId, Report>);
+pub(crate) struct UnreadReports(BTreeMap<(SocketAddr, Option<IpAddr>, u64), Report>);
 
 impl UnreadReports {
     #[inline]
@@ -108,27 +115,26 @@ impl UnreadReports {
             fate,
             first,
             count,
+            member,
         } = record;
-        let id = |sequence| DatagramId {
-            destination,
-            sequence,
-        };
+        let key = |sequence| (destination, member, sequence);
         let mut end = first.saturating_add(count);
-        if let Some(after) = self.0.get(&id(end)).filter(|after| after.fate == fate) {
+        if let Some(after) = self.0.get(&key(end)).filter(|after| after.fate == fate) {
             let start_of_after = std::mem::replace(&mut end, after.sequences.end);
-            self.0.remove(&id(start_of_after));
+            self.0.remove(&key(start_of_after));
         }
-        match self.0.range_mut(id(0)..id(first)).next_back() {
+        match self.0.range_mut(key(0)..key(first)).next_back() {
             Some((_, before)) if before.fate == fate && before.sequences.end == first => {
                 before.sequences.end = end;
             }
             _ => {
                 self.0.insert(
-                    id(first),
+                    key(first),
                     Report {
                         destination,
                         sequences: first..end,
                         fate,
+                        member,
                     },
                 );
             }
@@ -137,10 +143,7 @@ impl UnreadReports {
 
     pub(crate) fn take(&mut self, only: Option<SocketAddr>) -> Option<Report> {
         let (&first, _) = match only {
-            Some(to) => self
-                .0
-                .range(DatagramId::new(to, 0)..=DatagramId::new(to, u64::MAX))
-                .next(),
+            Some(to) => (self.0.range((to, None, 0)..).next()).filter(|(key, _)| key.0 == to),
             None => self.0.first_key_value(),
         }?;
         self.0.remove(&first)
@@ -160,6 +163,7 @@ mod tests {
                 fate,
                 first,
                 count,
+                member: None,
             });
         }
         std::iter::from_fn(|| reports.take(None))

@@ -10,22 +10,34 @@ use rds_sock::shared::SharedMemory;
 use rds_sock::shared::layout::{DEFAULT_BUFFER_BYTES, DEFAULT_LINGER};
 
 use super::flows::Source;
-use super::{Body, FlowId, Host};
+use super::{Body, FlowId, Holder, Host, group};
 use crate::limits::{MAX_INBOX_BYTES, MAX_PONG_BYTES, MAX_PONG_FLOWS};
 use crate::store::saved::{BacklogHeader, Mark};
-use crate::store::{Claim, StoreFull, StoreMemory};
+use crate::store::{BLOCK_BYTES, Claim, StoreFull, StoreMemory};
 
 const _: () = assert!((BacklogHeader::BYTES + Origin::BYTES) as u64 == DELIVERY_OVERHEAD);
 
 impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
     /// How much more `port` can queue before it is congested: zero if it is.
     pub fn room_at(&mut self, port: u16) -> u64 {
-        let Some(socket) = self
-            .ports
-            .socket_at(port)
-            .and_then(|id| self.sockets.get_mut(&id))
-        else {
-            return DEFAULT_BUFFER_BYTES as u64;
+        match self.ports.holder(port) {
+            None => DEFAULT_BUFFER_BYTES as u64,
+            Some(Holder::Socket(id)) => self.room_of(id),
+            // The slowest member holds the senders back.
+            Some(Holder::Group(group)) => {
+                let (mut room, mut last) = (None, SocketId::NONE);
+                while let Some(id) = self.next_member(group, last) {
+                    room = Some(self.room_of(id).min(room.unwrap_or(u64::MAX)));
+                    last = id;
+                }
+                room.unwrap_or(DEFAULT_BUFFER_BYTES as u64)
+            }
+        }
+    }
+
+    fn room_of(&mut self, id: SocketId) -> u64 {
+        let Some(socket) = self.sockets.get_mut(&id) else {
+            return 0;
         };
         let was_congested = socket.congested;
         let room = socket.update_congestion();
@@ -46,16 +58,30 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
 
     /// Makes sure that `bytes` can be delivered to `port`, or their refusal be recorded.
     pub fn check_delivery(&mut self, port: u16, bytes: u64) -> Result<(), StoreFull> {
-        if self
-            .socket_at(port)
-            .is_some_and(|socket| socket.saved.inbox.backlog.len() > MAX_INBOX_BYTES)
-        {
+        let is_flooded = |id: &SocketId| {
+            (self.sockets.get(id))
+                .is_some_and(|socket| socket.saved.inbox.backlog.len() > MAX_INBOX_BYTES)
+        };
+        let (flooded, copies) = match self.ports.holder(port) {
+            None => (false, 1),
+            Some(Holder::Socket(id)) => (is_flooded(&id), 1),
+            Some(Holder::Group(group)) => self.groups.get(&group).map_or((false, 1), |local| {
+                (
+                    local.sockets.iter().any(is_flooded),
+                    local.sockets.len() as u64,
+                )
+            }),
+        };
+        if flooded {
             return Err(StoreFull);
         }
-        self.store.check_room(credit_cost(bytes), Claim::Promised)
+        // Each copy after the first may begin a chunk in a queue of its own.
+        let more = copies.saturating_sub(1) * (credit_cost(bytes) + BLOCK_BYTES as u64);
+        self.store
+            .check_room(credit_cost(bytes) + more, Claim::Promised)
     }
 
-    /// Queues whole datagrams for the socket at `port`, or says why not. The caller has made the
+    /// Queues whole datagrams for the socket or the group at `port`, or says why not. The caller has made the
     /// check above.
     pub fn deliver(
         &mut self,
@@ -64,13 +90,19 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         pin: SocketId,
         body: Body<'_>,
     ) -> Option<Refusal> {
-        let refusal = match self.ports.socket_at(port) {
+        let refusal = match self.ports.holder(port) {
             None if port == PING_PORT && origin.addr.port() != PING_PORT => {
                 self.answer_pings(origin).err()
             }
             None => Some(Refusal::NoSocket),
-            Some(id) if pin != SocketId::NONE && pin != id => Some(Refusal::OtherSocket),
-            Some(id) => {
+            Some(Holder::Group(group)) if pin == group::pin(group) => {
+                self.deliver_to_members(group, origin, body)
+            }
+            Some(Holder::Group(_)) => Some(Refusal::NoSocket),
+            Some(Holder::Socket(id)) if pin != SocketId::NONE && pin != id => {
+                Some(Refusal::OtherSocket)
+            }
+            Some(Holder::Socket(id)) => {
                 self.enqueue(
                     id,
                     RUN_TAG,
@@ -126,6 +158,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
                     route: 0,
                     route_base: Mark::default(),
                     id_offset: 0,
+                    group: None,
                 };
                 self.new_flow(source, origin.addr, Claim::Modest)
                     .map_err(busy)?
@@ -170,6 +203,9 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
                 len: bytes as usize,
             };
             self.check_delivery(port, bytes)?;
+            if self.take_gap_before(id) {
+                self.announce_gap(port, self.addr);
+            }
             let refusal = self.deliver(origin, port, pin, body);
             let end = Mark {
                 position: start.position + bytes,

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::ops::Range;
 use std::time::Duration;
 
+use rds_proto::cluster::Mgid;
 use rds_proto::codec::Field;
 use rds_proto::datagram::{Fate, Refusal, SocketId};
 use rds_proto::local::record::{REPORT_TAG, ReportRecord};
@@ -32,7 +33,13 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             && !flow.is_expired(flow.span_at(first_count))
         {
             self.store.check_room(0, Claim::Ledger)?;
-            self.report(id, first_count..end.count, Fate::Refused(why));
+            let why = match flow.saved.group.filter(|_| !flow.outlived_member) {
+                // A member may leave. That is a failure only if the datagrams then reached nobody.
+                Some(group) if self.rosters.note_departure(group, flow) => None,
+                Some(_) => Some(Refusal::EmptyGroup),
+                None => Some(why),
+            };
+            why.inspect(|&why| self.report(id, first_count..end.count, Fate::Refused(why)));
         }
         self.drop_to(id, end);
         Ok(())
@@ -61,7 +68,10 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             }
             self.store.check_room(0, Claim::Ledger)?;
             self.report_unfinished(id, head.count..end.count, fate);
-            self.drop_to(id, end);
+            self.edit_flow(id, |flow, store| {
+                flow.saved.passed_over = true;
+                flow.drop_to(store, end);
+            });
         }
         Ok(())
     }
@@ -69,14 +79,19 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
     /// Fails what was transmitted to a peer that no longer knows of it. It must not be sent again.
     pub fn fail_transmitted(&mut self, peer: IpAddr) -> Result<(), StoreFull> {
         let begun = |flow: &Flow| flow.saved.next.count + u64::from(flow.saved.fragment_left > 0);
-        let mut flows: Vec<_> = (self.flows.iter())
-            .filter(|flow| flow.saved.destination.ip() == peer)
-            .map(|flow| (flow.id(), begun(flow)))
-            .collect();
-        flows.sort_unstable();
-        flows
-            .into_iter()
-            .try_for_each(|(id, count)| self.fail_to(id, count, Fate::Unknown))
+        self.flows.to_host(peer).into_iter().try_for_each(|id| {
+            let count = self.flows.get(id).map_or(0, begun);
+            self.fail_to(id, count, Fate::Unknown)
+        })
+    }
+
+    /// Refuses all that waits for `peer`. What the store has no room to report goes on waiting.
+    pub fn refuse_all(&mut self, peer: IpAddr, why: Refusal) {
+        for id in self.flows.to_host(peer) {
+            if self.fail_to(id, u64::MAX, Fate::Refused(why)).is_err() {
+                self.note_store_full();
+            }
+        }
     }
 
     /// Fails a flow that was on the agenda, and can get no place in a line.
@@ -180,7 +195,12 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             }
             return;
         };
-        socket.saved.settled_bytes += settled_bytes;
+        if flow.saved.group.is_none() {
+            socket.saved.settled_bytes += settled_bytes;
+        } else if let Some(fanout) = socket.fanouts.get_mut(&flow.saved.route) {
+            socket.copied_bytes -= settled_bytes;
+            fanout.changed = true;
+        }
         socket.touch(&mut self.changed);
         if !std::mem::replace(&mut flow.unpublished, true) {
             socket.unpublished.push(id);
@@ -199,25 +219,32 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
 
     /// The caller has checked the store's room.
     fn report(&mut self, id: FlowId, counts: Range<u64>, fate: Fate) {
-        let Some(flow) = self
-            .flows
-            .get(id)
-            .filter(|flow| flow.saved.owner != SocketId::NONE)
-        else {
+        let Some(flow) = self.flows.get(id).filter(|_| !counts.is_empty()) else {
             return;
         };
-        let Some(socket) = self
-            .sockets
-            .get_mut(&flow.saved.owner)
-            .filter(|_| !counts.is_empty())
-        else {
+        let saved = &flow.saved;
+        let report = ReportRecord {
+            destination: saved.group.map_or(saved.destination, Mgid::addr),
+            fate,
+            first: (saved.route_base.count.wrapping_add(saved.id_offset))
+                .wrapping_add(counts.start),
+            count: counts.end - counts.start,
+            member: saved.group.map(|_| saved.destination.ip()),
+        };
+        self.report_to(saved.owner, report);
+    }
+
+    /// The caller has checked the store's room.
+    pub(super) fn report_to(&mut self, owner: SocketId, report: ReportRecord) {
+        let Some(socket) = self.sockets.get_mut(&owner) else {
             return;
         };
-        let count = counts.end - counts.start;
+        let ReportRecord { fate, count, .. } = report;
         *match fate {
             Fate::Refused(_) => &mut self.counters.datagrams_refused,
             Fate::Cancelled => &mut self.counters.datagrams_cancelled,
             Fate::Expired => &mut self.counters.datagrams_expired,
+            Fate::Skipped => &mut self.counters.datagrams_skipped,
             _ => &mut self.counters.datagrams_unknown,
         } += count;
         if socket.saved.closed {
@@ -225,19 +252,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             self.counters.datagrams_failed_after_close += count;
             return;
         }
-        let first = (flow
-            .saved
-            .route_base
-            .count
-            .wrapping_add(flow.saved.id_offset))
-        .wrapping_add(counts.start);
-        let record = ReportRecord {
-            destination: flow.saved.destination,
-            fate,
-            first,
-            count,
-        };
-        let bytes = record.to_bytes::<{ ReportRecord::BYTES }>();
+        let bytes = report.to_bytes::<{ ReportRecord::BYTES }>();
         socket
             .reports()
             .push(&mut self.store, REPORT_TAG, &bytes, Body::Bytes(&[]));

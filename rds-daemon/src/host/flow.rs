@@ -34,6 +34,8 @@ pub struct Flow {
     pub(super) alarm: Alarm,
     pub(super) changed: bool,
     pub(super) unpublished: bool,
+    /// It is a leg, and its host lost its state: a refusal there does not mean that the member left.
+    pub(super) outlived_member: bool,
 }
 
 impl Flow {
@@ -80,10 +82,19 @@ impl Flow {
 
     /// The head in the route's own counts. The client chose their base, so they may wrap.
     pub(super) fn route_progress(&self) -> Mark {
-        let (base, head) = (self.saved.route_base, self.head());
+        self.on_route(self.head())
+    }
+
+    /// The end, likewise.
+    pub(super) fn route_end(&self) -> Mark {
+        self.on_route(self.end())
+    }
+
+    fn on_route(&self, mark: Mark) -> Mark {
+        let base = self.saved.route_base;
         Mark {
-            position: base.position.wrapping_add(head.position),
-            count: base.count.wrapping_add(head.count),
+            position: base.position.wrapping_add(mark.position),
+            count: base.count.wrapping_add(mark.count),
         }
     }
 
@@ -200,7 +211,10 @@ impl Flow {
 
     /// The socket that the next run is pinned to.
     pub fn next_pin(&self) -> SocketId {
-        self.span_at(self.saved.next.count).terms.pin
+        match self.saved.group {
+            Some(group) => super::group::pin(group),
+            None => self.span_at(self.saved.next.count).terms.pin,
+        }
     }
 
     /// Where the next run starts.
@@ -242,6 +256,7 @@ impl Flow {
                 break;
             }
             self.move_next(store, span.end);
+            self.saved.passed_over = true;
         }
     }
 
@@ -253,6 +268,7 @@ impl Flow {
                 break;
             }
             to = span.end;
+            self.saved.passed_over |= self.saved.next.position < to.position;
         }
         if self.saved.next.position < to.position {
             self.move_next(store, to);

@@ -1,10 +1,11 @@
 //! The table of flows: their beginning, their order and their end.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::{IpAddr, SocketAddr};
 
 use hashbrown::HashMap;
 use rds_ib::Time;
+use rds_proto::cluster::Mgid;
 use rds_proto::datagram::SocketId;
 use rds_sock::shared::SharedMemory;
 
@@ -39,6 +40,23 @@ pub(super) struct Source {
     pub route: u16,
     pub route_base: Mark,
     pub id_offset: u64,
+    pub group: Option<Mgid>,
+}
+
+/// A socket's flows, by route. A route to a group has several.
+#[derive(Debug, Default)]
+pub(super) struct RouteFlows(pub BTreeSet<(u16, FlowId)>);
+
+impl RouteFlows {
+    #[inline]
+    pub fn on_route(&self, route: u16) -> impl Iterator<Item = FlowId> + Clone {
+        let flows = self.0.range((route, FlowId(0))..=(route, FlowId(u64::MAX)));
+        flows.map(|&(_, id)| id)
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = FlowId> {
+        self.0.iter().map(|&(_, id)| id)
+    }
 }
 
 impl Flows {
@@ -96,6 +114,23 @@ impl Flows {
         self.table.values()
     }
 
+    /// Oldest first.
+    pub(super) fn to_host(&self, host: IpAddr) -> Vec<FlowId> {
+        if !self.by_host.contains_key(&host) {
+            return Vec::new();
+        }
+        let flows = self
+            .iter()
+            .filter(|flow| flow.saved.destination.ip() == host);
+        let mut ids: Vec<_> = flows.map(Flow::id).collect();
+        ids.sort_unstable();
+        ids
+    }
+
+    pub(super) fn last_id(&self) -> u64 {
+        self.last_id
+    }
+
     /// Keeps new ids clear of one that a recovered log still names.
     pub fn reserve_id(&mut self, id: u64) {
         self.last_id = self.last_id.max(id);
@@ -137,6 +172,9 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             expired_deadline: 0,
             expired_count: 0,
             abandon_at: u64::MAX,
+            group: source.group,
+            passed_over: false,
+            ends_in_gap: false,
         };
         Ok(self.add_flow(record, saved))
     }
@@ -158,7 +196,8 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             .0 += 1;
         match self.sockets.get_mut(&saved.owner) {
             Some(socket) => {
-                socket.flows.insert(saved.route, id);
+                socket.flows.0.insert((saved.route, id));
+                socket.copied_bytes += saved.group.map_or(0, |_| saved.queue.len());
                 socket.segment_bytes += saved.segments.len();
             }
             None => flows.pongs += 1,
@@ -178,6 +217,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             alarm: None,
             changed: false,
             unpublished: false,
+            outlived_member: false,
         };
         flows.table.insert(id, flow);
         id
@@ -268,7 +308,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         }
         match self.sockets.get_mut(&owner) {
             Some(socket) => {
-                socket.flows.remove(&flow.saved.route);
+                socket.flows.0.remove(&(flow.saved.route, id));
                 socket.segment_bytes -= segment_bytes;
                 if socket.saved.closed {
                     self.agenda.departures.push_back(owner);
@@ -290,6 +330,11 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
                 }
                 self.stir(after);
             }
+        }
+        if let Some(group) = flow.saved.group
+            && (flow.saved.passed_over || flow.saved.ends_in_gap)
+        {
+            self.owe_gap(group, destination.ip());
         }
     }
 }

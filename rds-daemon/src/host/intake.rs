@@ -5,6 +5,7 @@
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
+use rds_proto::cluster::Mgid;
 use rds_proto::codec::{DecodeError, Field};
 use rds_proto::datagram::{Fate, MAX_DATAGRAM_BYTES, PREFIX_BYTES, SocketId};
 use rds_proto::local::record::{SendTag, Subject, Terms};
@@ -18,7 +19,7 @@ use crate::store::saved::{Mark, Segment};
 use crate::store::{Claim, StoreFull, StoreMemory};
 
 /// What a record of any size counts for against a turn's work.
-const RECORD_WORK_BYTES: u64 = 16;
+pub(super) const RECORD_WORK_BYTES: u64 = 16;
 
 /// A client that keeps to its own limit overshoots it by less than this.
 const MAX_HELD_BYTES: u64 =
@@ -32,6 +33,8 @@ pub(super) enum Stop {
     /// It must read its reports, or have datagrams settled, first.
     OverLimit,
     StoreFull,
+    /// The members of a group are not known yet.
+    Unresolved,
     Ring(RingError),
 }
 
@@ -58,6 +61,29 @@ impl From<DecodeError> for Stop {
 
 pub(super) fn corrupt(what: &'static str, value: u64) -> Stop {
     Stop::Ring(RingError::Corrupt { what, value })
+}
+
+/// A datagram's terms, and its payload's offset and length.
+#[inline]
+pub(super) fn open_datagram(
+    memory: &impl SharedMemory,
+    record: Record,
+) -> Result<(Terms, usize, usize), Stop> {
+    let on_terms = matches!(
+        SendTag::from_bits(record.tag),
+        Ok(SendTag::DatagramOnTerms { .. })
+    );
+    let terms_bytes = if on_terms { Terms::BYTES } else { 0 };
+    let len = record.body_bytes.wrapping_sub(terms_bytes);
+    if len > MAX_DATAGRAM_BYTES {
+        return Err(corrupt("datagram length", record.body_bytes as u64));
+    }
+    let terms = if on_terms {
+        Terms::from_bytes(&memory.read_array::<{ Terms::BYTES }>(record.offset))?
+    } else {
+        Terms::NONE
+    };
+    Ok((terms, record.offset + terms_bytes, len))
 }
 
 impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
@@ -118,6 +144,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             socket.inbox().refill(&mut self.store) | socket.reports().refill(&mut self.store);
         if socket.congested && socket.update_congestion() > 0 {
             self.ports.mark_due(port);
+            (socket.group_ports.iter()).for_each(|&port| self.ports.mark_due(port));
             progress = true;
         }
         let gap_is_next = socket.saved.events_missed && socket.saved.inbox.backlog.is_empty();
@@ -158,11 +185,12 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             // after a crash then knows, by its released ring, that they were stored.
             Stop::Ring(RingError::Closed) if !progress => self.close(id),
             Stop::Empty if hung_up && !progress => self.close(id),
-            _ if stop == Stop::StoreFull || attended.is_err() => {
+            _ if matches!(stop, Stop::StoreFull | Stop::Unresolved) || attended.is_err() => {
                 if !std::mem::replace(&mut socket.starved, true) {
                     self.starved.push(id);
                 }
-                self.note_store_full();
+                self.counters.store_full += u64::from(stop != Stop::Unresolved);
+                self.retry_soon();
             }
             _ => {}
         }
@@ -176,7 +204,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
     ) -> Result<std::convert::Infallible, Stop> {
         loop {
             let socket = self.sockets.get_mut(&id).ok_or(Stop::Empty)?;
-            let held_bytes = socket.unsettled_bytes() + socket.segment_bytes;
+            let held_bytes = socket.queued_bytes() + socket.segment_bytes;
             let rings = socket.rings.as_mut().ok_or(Stop::Empty)?;
             let record = rings.send.peek(&rings.memory)?.ok_or(Stop::Empty)?;
             if *budget == 0 {
@@ -191,9 +219,13 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             let claim = Claim::for_holder(held_bytes);
             match SendTag::from_bits(record.tag)? {
                 SendTag::Datagram { route } | SendTag::DatagramOnTerms { route } => {
-                    let flow = match socket.flows.get(&route) {
-                        Some(&flow) => flow,
-                        None => self.open_route(id, route, claim)?,
+                    if let Some(fanout) = socket.fanouts.get(&route).map(|fanout| fanout.saved) {
+                        self.fan_out(fanout, record, claim, budget)?;
+                        continue;
+                    }
+                    let Some(flow) = socket.flows.on_route(route).next() else {
+                        self.open_route(id, route, claim)?;
+                        continue;
                     };
                     let outcome = self.take_datagrams(id, flow, record, claim, budget);
                     self.stir(flow);
@@ -206,18 +238,24 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
                     self.take_watch(id, record, tag == SendTag::Watch)?;
                     *budget = budget.saturating_sub(TURN_BYTES / 256);
                 }
+                SendTag::Question => {
+                    self.take_question(id, record)?;
+                    *budget = budget.saturating_sub(TURN_BYTES / 64);
+                }
             }
         }
     }
 
-    fn open_route(&mut self, id: SocketId, index: u16, claim: Claim) -> Result<FlowId, Stop> {
+    fn open_route(&mut self, id: SocketId, index: u16, claim: Claim) -> Result<(), Stop> {
         let route = Route::at(index).ok_or(corrupt("route", index.into()))?;
         let socket = self.sockets.get(&id).ok_or(Stop::Empty)?;
         let memory = &socket.rings.as_ref().ok_or(Stop::Empty)?.memory;
         let destination = SocketAddr::from_bytes(
             &memory.read_array::<{ SocketAddr::BYTES }>(route.destination()),
         )?;
-        if check_host(destination.ip(), self.addr).ok() != Some(destination.ip()) {
+        let group = Mgid::at(destination);
+        if group.is_none() && check_host(destination.ip(), self.addr).ok() != Some(destination.ip())
+        {
             return Err(corrupt("route to a host", index.into()));
         }
         let source = Source {
@@ -229,13 +267,21 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
                 count: memory.load(route.settled_datagrams(), Relaxed),
             },
             id_offset: memory.load(route.id_offset(), Relaxed),
+            group,
         };
         // A flow takes a whole chunk however little it holds.
         let claim = claim.min(Claim::for_holder(
-            (socket.flows.len() * crate::store::BLOCK_BYTES) as u64,
+            (socket.flows.0.len() * crate::store::BLOCK_BYTES) as u64,
         ));
         self.store.check_room(0, claim)?;
-        Ok(self.new_flow(source, destination, claim)?)
+        if let Some(group) = group {
+            return self.open_fanout(source, group, claim);
+        }
+        // It is removed again if it stays empty.
+        let flow = self.new_flow(source, destination, claim)?;
+        self.flows.change(flow);
+        self.note_progress(flow, 0);
+        Ok(())
     }
 
     /// Copies `record` to its flow, and the records after it that have the same tag.
@@ -251,24 +297,14 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         let rings = socket.rings.as_mut().ok_or(Stop::Empty)?;
         let flow = self.flows.change(flow).ok_or(Stop::Empty)?;
         let (memory, store, tag) = (&rings.memory, &mut self.store, record.tag);
-        let on_terms = matches!(SendTag::from_bits(tag), Ok(SendTag::DatagramOnTerms { .. }));
-        let terms_bytes = if on_terms { Terms::BYTES } else { 0 };
         let (end_before, count_before) = (flow.saved.queue.end(), flow.saved.accepted_count);
         let segments_before = flow.saved.segments.end();
         let mut left = *budget;
 
         let mut take_all = || loop {
-            let len = record.body_bytes.wrapping_sub(terms_bytes);
-            if len > MAX_DATAGRAM_BYTES {
-                return Err(corrupt("datagram length", record.body_bytes as u64));
-            }
-            let terms = if on_terms {
-                Terms::from_bytes(&memory.read_array::<{ Terms::BYTES }>(record.offset))?
-            } else {
-                Terms::NONE
-            };
+            let (terms, payload, len) = open_datagram(memory, record)?;
             flow.prepare(store, (PREFIX_BYTES + len) as u64, terms, claim)?;
-            let (prefix, payload) = ((len as u32).to_be_bytes(), record.offset + terms_bytes);
+            let prefix = (len as u32).to_be_bytes();
             if let Some(piece) = store.append_piece(&mut flow.saved.queue, PREFIX_BYTES + len) {
                 piece[..PREFIX_BYTES].copy_from_slice(&prefix);
                 memory.read(payload, &mut piece[PREFIX_BYTES..]);
@@ -298,21 +334,33 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
     }
 
     fn take_watch(&mut self, id: SocketId, record: Record, wanted: bool) -> Result<(), Stop> {
-        let rings = self
-            .sockets
-            .get(&id)
-            .and_then(|socket| socket.rings.as_ref())
-            .ok_or(Stop::Empty)?;
-        if record.body_bytes != Subject::BYTES {
-            return Err(corrupt("watch length", record.body_bytes as u64));
-        }
-        let subject =
-            Subject::from_bytes(&rings.memory.read_array::<{ Subject::BYTES }>(record.offset))?;
+        let subject = self.read_record::<Subject, { Subject::BYTES }>(id, record)?;
         if wanted {
             self.watch(id, subject)?;
         } else {
             self.unwatch(id, subject);
         }
+        self.pass_record(id, record)
+    }
+
+    /// Reads a record whose body is one field of `BYTES`.
+    pub(super) fn read_record<F: Field, const BYTES: usize>(
+        &self,
+        id: SocketId,
+        record: Record,
+    ) -> Result<F, Stop> {
+        let socket = self.sockets.get(&id).ok_or(Stop::Empty)?;
+        let memory = &socket.rings.as_ref().ok_or(Stop::Empty)?.memory;
+        if record.body_bytes != BYTES {
+            return Err(corrupt(
+                "length of a watch or a question",
+                record.body_bytes as u64,
+            ));
+        }
+        Ok(F::from_bytes(&memory.read_array::<BYTES>(record.offset))?)
+    }
+
+    pub(super) fn pass_record(&mut self, id: SocketId, record: Record) -> Result<(), Stop> {
         let socket = self.sockets.get_mut(&id).ok_or(Stop::Empty)?;
         let rings = socket.rings.as_mut().ok_or(Stop::Empty)?;
         rings.send.advance(record);
@@ -334,7 +382,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         let is_new = std::mem::replace(&mut rings.attention, attention) != attention;
         if is_new {
             // Releasing the ring again wakes senders, whose budget may have changed.
-            rings.published[0] = None;
+            rings.shown.send_head = None;
             rings.attend_until = Some(rings.memory.load(layout::SEND.tail(), Acquire));
         }
         let Some(until) = rings.attend_until else {
@@ -342,9 +390,9 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         };
         let caught_up = rings.send.head() >= until;
 
-        let mut next_route = 0;
-        while let Some((route, flow, cancel_below)) = self.route_from(id, next_route) {
-            next_route = route + 1;
+        let mut next = (0, FlowId(0));
+        while let Some((route, flow, cancel_below)) = self.flow_from(id, next) {
+            next = (route, FlowId(flow.0 + 1));
             self.fail_to(flow, cancel_below, Fate::Cancelled)?;
             self.hurry(flow);
         }
@@ -359,10 +407,10 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         Ok(is_new)
     }
 
-    /// The first route from `first` on that has a flow, and the flow's count below which to cancel.
-    fn route_from(&self, id: SocketId, first: u16) -> Option<(u16, FlowId, u64)> {
+    /// The socket's first route and flow from `first` on, and the flow's count below which to cancel.
+    fn flow_from(&self, id: SocketId, first: (u16, FlowId)) -> Option<(u16, FlowId, u64)> {
         let socket = self.sockets.get(&id)?;
-        let (&route, &flow) = socket.flows.range(first..).next()?;
+        let &(route, flow) = socket.flows.0.range(first..).next()?;
         let below = socket
             .rings
             .as_ref()?

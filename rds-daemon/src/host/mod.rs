@@ -1,34 +1,40 @@
 //! This host's side of the node: sockets, ports, and the flows that leave them.
 //!
-//! It knows nothing of sessions. What they must act on, it leaves in [`Agenda`].
+//! It knows nothing of sessions or of the directory. What they must act on, it leaves in [`Agenda`].
 
 mod delivery;
 mod fate;
 mod flow;
 mod flows;
+mod group;
 mod intake;
 mod outlet;
 mod ports;
 mod publish;
+mod questions;
 mod run_buffers;
 mod schedule;
 mod socket;
 mod watches;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use hashbrown::HashMap;
 use rds_ib::Time;
+use rds_proto::cluster::Mgid;
 use rds_proto::datagram::SocketId;
 use rds_proto::local::record::Subject;
 use rds_sock::shared::SharedMemory;
 
 pub use self::flow::{Flow, FlowId};
 pub use self::flows::{Flows, push_live};
+use self::group::{Batch, LocalGroup};
+pub use self::group::{NoRoster, Rosters};
 pub use self::outlet::Body;
-pub use self::ports::{Ports, Waiter};
+pub use self::ports::{Holder, Ports, Waiter};
+pub use self::questions::{Asker, Errand};
 pub use self::socket::{Owner, Socket};
 pub use self::watches::Watches;
 use crate::counters::{Counters, LogLimit};
@@ -45,7 +51,7 @@ pub enum Notice {
     Closed(SocketId),
 }
 
-/// Work for the sessions, done before they next transmit.
+/// Work for the sessions and the directory, done before they next transmit.
 #[derive(Debug, Default)]
 pub struct Agenda {
     /// Flows that have something to send, and no place in any line.
@@ -58,6 +64,9 @@ pub struct Agenda {
     pub watches: VecDeque<(SocketId, u16, Subject, bool)>,
     /// Closed sockets whose watchers may now have to be told.
     pub departures: VecDeque<SocketId>,
+    /// Hosts whose members of a group may be owed word that they have missed datagrams.
+    pub gaps: VecDeque<(Mgid, IpAddr)>,
+    pub errands: VecDeque<Errand>,
 }
 
 impl Agenda {
@@ -67,6 +76,8 @@ impl Agenda {
             && self.hurried.is_empty()
             && self.watches.is_empty()
             && self.departures.is_empty()
+            && self.gaps.is_empty()
+            && self.errands.is_empty()
     }
 }
 
@@ -82,6 +93,10 @@ pub struct Host<M, R> {
     pub ports: Ports,
     pub flows: Flows,
     pub watches: Watches,
+    /// The groups that have members here, and those that are sent to from here.
+    pub groups: BTreeMap<Mgid, LocalGroup>,
+    pub rosters: Rosters,
+    batch: Batch,
     pub agenda: Agenda,
     pub notices: VecDeque<Notice>,
     pub run_buffers: run_buffers::RunBuffers,
@@ -94,7 +109,7 @@ pub struct Host<M, R> {
     hot: Vec<SocketId>,
     /// Sockets that the next commit saves.
     changed: Vec<SocketId>,
-    /// Sockets that found the store full.
+    /// Sockets that found the store full, or a group's members unknown.
     starved: Vec<SocketId>,
     /// Sockets whose rings may have pages to give back.
     untidy: VecDeque<SocketId>,
@@ -123,6 +138,9 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             ports: Ports::default(),
             flows: Flows::default(),
             watches: Watches::default(),
+            groups: BTreeMap::new(),
+            rosters: Rosters::default(),
+            batch: Batch::default(),
             agenda: Agenda::default(),
             notices: VecDeque::new(),
             run_buffers: Default::default(),
@@ -161,6 +179,10 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
     /// Counts a want of room, and says when to try again.
     pub fn note_store_full(&mut self) -> Time {
         self.counters.store_full += 1;
+        self.retry_soon()
+    }
+
+    fn retry_soon(&mut self) -> Time {
         let at = self.now + STORE_RETRY_TIME;
         self.timers
             .set_by(Timer::StoreRetry, &mut self.retry_alarm, at);

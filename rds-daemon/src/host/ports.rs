@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use rds_proto::cluster::Mgid;
 use rds_proto::datagram::SocketId;
 
 use super::FlowId;
@@ -17,10 +18,18 @@ pub enum Waiter {
     Local(FlowId),
 }
 
+/// What takes the datagrams for a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Holder {
+    Socket(SocketId),
+    /// Every member on this host.
+    Group(Mgid),
+}
+
 /// Credit goes by the port's number, bound or not: a datagram must arrive to be refused.
 #[derive(Debug, Default)]
 pub struct Port {
-    socket: Option<SocketId>,
+    holder: Option<Holder>,
     /// How many sessions have a lane to it, and the credit that they hold.
     pub lanes: u64,
     pub credit_bytes: u64,
@@ -43,15 +52,22 @@ pub struct Ports {
 
 impl Ports {
     pub fn socket_at(&self, port: u16) -> Option<SocketId> {
-        self.table.get(&port)?.socket
+        match self.holder(port)? {
+            Holder::Socket(id) => Some(id),
+            Holder::Group(_) => None,
+        }
+    }
+
+    pub fn holder(&self, port: u16) -> Option<Holder> {
+        self.table.get(&port)?.holder
     }
 
     pub fn entry(&mut self, port: u16) -> &mut Port {
         self.table.entry(port).or_default()
     }
 
-    pub(super) fn set_socket(&mut self, port: u16, socket: Option<SocketId>) {
-        self.entry(port).socket = socket;
+    pub(super) fn set_holder(&mut self, port: u16, holder: Option<Holder>) {
+        self.entry(port).holder = holder;
         self.mark_due(port);
     }
 
@@ -62,7 +78,7 @@ impl Ports {
         (start..=high)
             .chain(low..start)
             .chain((2..low).rev())
-            .find(|&port| self.socket_at(port).is_none())
+            .find(|&port| self.holder(port).is_none())
     }
 
     /// Has the port's line looked at, or forgets the port if nothing uses it.
@@ -74,7 +90,7 @@ impl Ports {
             if !std::mem::replace(&mut port.due, true) {
                 self.due.push_back(number);
             }
-        } else if port.socket.is_none() {
+        } else if port.holder.is_none() {
             self.forget_if_unused(number);
         }
     }
@@ -83,7 +99,7 @@ impl Ports {
         if self
             .table
             .get(&number)
-            .is_some_and(|port| port.socket.is_none() && port.lanes == 0 && port.waiting.is_empty())
+            .is_some_and(|port| port.holder.is_none() && port.lanes == 0 && port.waiting.is_empty())
         {
             self.table.remove(&number);
         }

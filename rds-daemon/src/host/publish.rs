@@ -6,8 +6,9 @@ use rds_proto::datagram::SocketId;
 use rds_sock::shared::SharedMemory;
 use rds_sock::shared::layout::{self, Route};
 
+use super::socket::Shown;
 use super::{Host, Notice, Socket};
-use crate::limits::{SEAL_CHUNKS, SEAL_TIME, STORE_RETRY_TIME, TIDY_SOCKETS, TIDY_TIME};
+use crate::limits::{SEAL_CHUNKS, SEAL_TIME, TIDY_PAUSE, TIDY_SOCKETS, TIDY_TIME};
 use crate::store::StoreMemory;
 use crate::store::saved::Saved;
 use crate::timers::Timer;
@@ -17,8 +18,10 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
     /// mended by showing the same again.
     pub fn commit(&mut self) {
         self.flows.save_changes(&mut self.store);
-        for id in &self.changed {
-            if let Some(socket) = self.sockets.get_mut(id) {
+        for index in 0..self.changed.len() {
+            let id = self.changed[index];
+            self.review_fanouts(id);
+            if let Some(socket) = self.sockets.get_mut(&id) {
                 socket.note_client_state();
                 self.store.put(
                     socket.record,
@@ -63,8 +66,12 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         };
         let mut wake = false;
         if let Some(rings) = &mut socket.rings {
-            let [_, inbox, reports] = &mut rings.published;
-            for (published, ring) in [(inbox, &rings.inbox), (reports, &rings.reports)] {
+            let Shown {
+                inbox_tail,
+                reports_tail,
+                ..
+            } = &mut rings.shown;
+            for (published, ring) in [(inbox_tail, &rings.inbox), (reports_tail, &rings.reports)] {
                 if published.replace(ring.tail()) != Some(ring.tail()) {
                     wake |= ring.publish(&rings.memory);
                 }
@@ -77,7 +84,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         // A datagram counts as settled only once its report is in the ring, or a flush could lie.
         let may_settle = socket.saved.closed
             || (socket.rings.is_some() && socket.saved.reports.backlog.is_empty());
-        let settled = may_settle && !socket.unpublished.is_empty();
+        let settled = may_settle && (!socket.unpublished.is_empty() || socket.fanouts_unpublished);
         if settled {
             self.publish_settled(id);
         }
@@ -97,7 +104,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             let _ = rings.inbox.close(&rings.memory);
             self.notices.push_back(Notice::Closed(id));
         }
-        if socket.saved.closed && socket.flows.is_empty() {
+        if socket.saved.closed && socket.flows.0.is_empty() && socket.fanouts.is_empty() {
             self.remove_socket(id);
         }
     }
@@ -110,7 +117,9 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
                 continue;
             };
             flow.unpublished = false;
-            if let (Some(rings), Some(route)) = (&socket.rings, Route::at(flow.saved.route)) {
+            if let (Some(rings), Some(route), None) =
+                (&socket.rings, Route::at(flow.saved.route), flow.saved.group)
+            {
                 let progress = flow.route_progress();
                 rings
                     .memory
@@ -123,6 +132,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
                 self.remove_flow(flow_id);
             }
         }
+        self.publish_fanouts(id);
         if let Some(socket) = self.sockets.get_mut(&id)
             && let Some(rings) = &socket.rings
         {
@@ -178,11 +188,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         }
         let more_now = self.store.trim() | (trimmed == TIDY_SOCKETS);
         if more_now || self.store.has_spare_memory() || !self.untidy.is_empty() {
-            let wait = if more_now {
-                STORE_RETRY_TIME
-            } else {
-                TIDY_TIME
-            };
+            let wait = if more_now { TIDY_PAUSE } else { TIDY_TIME };
             self.timers
                 .set_by(Timer::Tidy, &mut self.tidy_alarm, self.now + wait);
         }

@@ -14,7 +14,9 @@ use rds_sock::shared::layout::{
 };
 use rds_sock::shared::{Consumer, Producer, RingLayout, SharedMemory};
 
-use super::{FlowId, Host, Notice};
+use super::flows::RouteFlows;
+use super::group::Fanout;
+use super::{Errand, FlowId, Holder, Host, Notice};
 use crate::limits::MIN_DRAIN_TIME;
 use crate::store::saved::{SavedOutlet, SavedSocket};
 use crate::store::{Claim, RecordId, StoreMemory};
@@ -29,6 +31,14 @@ pub struct Owner {
     pub token: u128,
 }
 
+/// The rings' positions as the client was last shown them.
+#[derive(Debug, Default)]
+pub(super) struct Shown {
+    pub send_head: Option<u64>,
+    pub inbox_tail: Option<u64>,
+    pub reports_tail: Option<u64>,
+}
+
 /// The daemon's ends of a client's rings.
 #[derive(Debug)]
 pub(super) struct Rings<R> {
@@ -36,8 +46,7 @@ pub(super) struct Rings<R> {
     pub send: Consumer,
     pub inbox: Producer,
     pub reports: Producer,
-    /// The three positions as the client was last shown them.
-    pub published: [Option<u64>; 3],
+    pub shown: Shown,
     /// The client's `ATTENTION` word as last read.
     pub attention: Option<u64>,
     /// The call for attention covers the send ring up to here.
@@ -71,8 +80,13 @@ pub struct Socket<R> {
     pub(super) rings: Option<Rings<R>>,
     /// The rings of a closed socket, until the commit lets the client know.
     pub(super) closing: Option<Rings<R>>,
-    /// By route.
-    pub(super) flows: BTreeMap<u16, FlowId>,
+    pub(super) flows: RouteFlows,
+    /// Its routes to groups, the bytes in their legs, and whether the client is yet to see progress.
+    pub(super) fanouts: BTreeMap<u16, Fanout>,
+    pub(super) copied_bytes: u64,
+    pub(super) fanouts_unpublished: bool,
+    /// The ports of the groups that it is in.
+    pub(super) group_ports: BTreeSet<u16>,
     /// The bytes of segments that its flows have.
     pub(super) segment_bytes: u64,
     /// Flows whose progress the client has not been shown.
@@ -102,7 +116,11 @@ impl<R: SharedMemory> Socket<R> {
             record,
             rings: None,
             closing: None,
-            flows: BTreeMap::new(),
+            flows: RouteFlows::default(),
+            fanouts: BTreeMap::new(),
+            copied_bytes: 0,
+            fanouts_unpublished: false,
+            group_ports: BTreeSet::new(),
             segment_bytes: 0,
             unpublished: Vec::new(),
             watches: BTreeSet::new(),
@@ -172,7 +190,7 @@ impl<R: SharedMemory> Socket<R> {
             return false;
         };
         let head = Some(rings.send.head());
-        std::mem::replace(&mut rings.published[0], head) != head
+        std::mem::replace(&mut rings.shown.send_head, head) != head
             && rings.send.release(&rings.memory)
     }
 
@@ -199,8 +217,17 @@ impl<R: SharedMemory> Socket<R> {
         !self.saved.closed && self.rings.is_none()
     }
 
-    pub fn unsettled_bytes(&self) -> u64 {
-        self.saved.accepted_bytes - self.saved.settled_bytes
+    /// What it has sent and the store still holds, with a group's datagrams once for each copy.
+    pub fn queued_bytes(&self) -> u64 {
+        let to_groups = self.fanouts.values().map(|fanout| {
+            fanout
+                .saved
+                .accepted
+                .position
+                .wrapping_sub(fanout.saved.released)
+        });
+        let unreleased = self.saved.accepted_bytes - self.saved.settled_bytes;
+        unreleased.saturating_sub(to_groups.sum()) + self.copied_bytes
     }
 
     /// Congestion starts at a full buffer and ends at a half-empty one, so that credit then goes out
@@ -299,32 +326,34 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             delivered_bytes,
         };
         self.add_socket(record, saved);
+        self.note_lost_fanouts(&memory);
         self.attach(id, memory);
         Ok((id, SocketAddr::new(self.addr, port)))
     }
 
     fn choose_port(&mut self, port: u16) -> Result<u16, Denial> {
-        match (port, self.socket_at(port)) {
-            (0, _) => (self.ports.find_free(&mut self.random))
-                .ok_or_else(|| Denial::Exhausted("every port is bound".into())),
-            (1, _) => Err(Denial::PortReserved),
-            (_, None) => Ok(port),
-            (_, Some(holder)) => Err(Denial::PortInUse {
-                addr: SocketAddr::new(self.addr, port),
-                pid: holder.saved.pid,
-                program: String::new(),
-            }),
-        }
-    }
-
-    pub fn socket_at(&self, port: u16) -> Option<&Socket<R>> {
-        self.sockets.get(&self.ports.socket_at(port)?)
+        let holder = match (port, self.ports.holder(port)) {
+            (0, _) => {
+                let free = self.ports.find_free(&mut self.random);
+                return free.ok_or_else(|| Denial::Exhausted("every port is bound".into()));
+            }
+            (1, _) => return Err(Denial::PortReserved),
+            (_, None) => return Ok(port),
+            (_, Some(Holder::Socket(id))) => Some(id),
+            (_, Some(Holder::Group(group))) => self.next_member(group, SocketId::NONE),
+        };
+        Err(Denial::PortInUse {
+            addr: SocketAddr::new(self.addr, port),
+            pid: (holder.and_then(|id| self.sockets.get(&id))).map_or(0, |holder| holder.saved.pid),
+            program: String::new(),
+        })
     }
 
     /// Takes in a new or a recovered socket.
     pub fn add_socket(&mut self, record: RecordId, saved: SavedSocket) {
         if !saved.closed {
-            self.ports.set_socket(saved.port, Some(saved.id));
+            self.ports
+                .set_holder(saved.port, Some(Holder::Socket(saved.id)));
         }
         let socket = self
             .sockets
@@ -357,15 +386,17 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             return false;
         };
         // The client may have given a route to another destination as soon as it saw it settled.
-        let spent: Vec<_> = (socket.flows.iter())
-            .filter(|&(&route, &flow)| {
+        let spent: Vec<_> = (socket.flows.0.iter())
+            .filter(|&&(route, flow)| {
                 let shown =
                     Route::at(route).map(|route| memory.load(route.settled_bytes(), Acquire));
                 self.flows.get(flow).is_some_and(|flow| {
-                    flow.is_empty() && shown == Some(flow.route_progress().position)
+                    flow.is_empty()
+                        && (flow.saved.group.is_some()
+                            || shown == Some(flow.route_progress().position))
                 })
             })
-            .map(|(_, &flow)| flow)
+            .map(|&(_, flow)| flow)
             .collect();
         let send = Consumer::new(layout::SEND, socket.saved.send_head);
         if send.end_trim(&memory) {
@@ -376,7 +407,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             send,
             inbox: Producer::new(layout::RECEIVE, socket.saved.inbox.ring_tail),
             reports: Producer::new(layout::REPORTS, socket.saved.reports.ring_tail),
-            published: [None; 3],
+            shown: Shown::default(),
             attention: None,
             attend_until: None,
         });
@@ -384,7 +415,11 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         socket.heat(&mut self.hot);
         socket.touch(&mut self.changed);
         self.ports.mark_due(socket.saved.port);
+        (socket.group_ports.iter()).for_each(|&port| self.ports.mark_due(port));
         spent.into_iter().for_each(|flow| self.remove_flow(flow));
+        self.remove_spent_fanouts(id);
+        // We do not know which it has resolved, and so would not tell it of their changes.
+        self.outdate_names(id);
         true
     }
 
@@ -455,10 +490,11 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         socket.saved.closed = true;
         socket.congested = false;
         socket.touch(&mut self.changed);
-        self.ports.set_socket(port, None);
+        self.ports.set_holder(port, None);
+        self.agenda.errands.push_back(Errand::Closed(id));
         self.agenda.departures.push_back(id);
 
-        let flows: Vec<_> = socket.flows.values().copied().collect();
+        let flows: Vec<_> = socket.flows.ids().collect();
         for subject in socket.watches.clone() {
             self.unwatch(id, subject);
         }

@@ -159,7 +159,12 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         };
         let newest = self.flows.newest(socket.saved.port, watcher);
         let mut flows = std::iter::successors(newest, |flow| self.flows.get(flow.before?));
-        socket.saved.closed && !flows.any(|flow| flow.saved.owner == id)
+        // The watcher may be a member of a group that the socket sent to.
+        let mut legs = socket.flows.ids().filter_map(|id| self.flows.get(id));
+        socket.saved.closed
+            && !flows.any(|flow| flow.saved.owner == id)
+            && !legs
+                .any(|leg| leg.saved.group.is_some() && leg.saved.destination.ip() == watcher.ip())
     }
 
     /// Tells the watchers of socket `id` on `host` that it is closed: those whose port `is_due`.

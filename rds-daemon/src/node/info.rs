@@ -21,7 +21,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
                 uid: socket.saved.uid,
                 lingering: socket.saved.closed,
                 congested: socket.congested,
-                send_queue_bytes: socket.unsettled_bytes(),
+                send_queue_bytes: socket.queued_bytes(),
                 receive_queue_bytes: socket.unread_bytes(),
                 datagrams_sent: socket.saved.accepted_datagrams,
                 datagrams_received: socket.saved.delivered_datagrams,
@@ -37,6 +37,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
             })
         };
         host.counters.visit(&mut add);
+        self.directory.subnet.counters(&mut add);
         hca.counters(&mut add);
 
         Info {

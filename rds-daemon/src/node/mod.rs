@@ -10,34 +10,37 @@ mod recovery;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use rds_ib::subnet::{self, SubnetConfig};
 use rds_ib::{Event, Hca, Time};
+use rds_proto::cluster::{Listing, Query};
 use rds_proto::datagram::SocketId;
 use rds_proto::local::Denial;
 use rds_sock::shared::SharedMemory;
 
+use crate::directory::{Directory, QueryTicket};
 use crate::host::{Host, Notice, Owner, Socket};
 use crate::limits::{DOWN_AFTER, PAUSE_TIME, STORE_BYTES};
 use crate::session::Sessions;
 use crate::store::StoreMemory;
 use crate::timers::Timer;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct NodeConfig {
-    pub addr: IpAddr,
-    /// The source of all the node's randomness. It must differ at every start.
-    pub seed: u64,
+    /// The node's addresses, and its place in the cluster. The first address is its own. The seed
+    /// is the source of all its randomness, and must differ at every start.
+    pub subnet: SubnetConfig,
     /// For a new store. Its memory must be `store_file_bytes` of this.
     pub store_bytes: u64,
-    pub down_after: Duration,
 }
 
 impl NodeConfig {
     pub fn new(addr: IpAddr, seed: u64) -> Self {
         Self {
-            addr,
-            seed,
+            subnet: SubnetConfig {
+                down_after: DOWN_AFTER,
+                ..SubnetConfig::new(vec![addr], seed)
+            },
             store_bytes: STORE_BYTES,
-            down_after: DOWN_AFTER,
         }
     }
 }
@@ -47,6 +50,7 @@ impl NodeConfig {
 pub struct Node<M, R> {
     host: Host<M, R>,
     sessions: Sessions,
+    directory: Directory,
     /// The deadline as of the last turn's end, to notice a pause by.
     expected_by: Option<Time>,
 }
@@ -128,6 +132,20 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
         self.host.hang_up(id);
     }
 
+    /// Says which addresses the hosts to join through have now.
+    pub fn set_seeds(&mut self, now: Time, seeds: &[IpAddr]) {
+        self.directory.subnet.set_seeds(now, seeds);
+    }
+
+    /// Asks the cluster's master. The answer comes from [`next_listing`](Self::next_listing).
+    pub fn query(&mut self, query: Query) -> Result<QueryTicket, Denial> {
+        self.directory.query(query)
+    }
+
+    pub fn next_listing(&mut self) -> Option<(QueryTicket, Result<Listing, Denial>)> {
+        self.directory.next_listing()
+    }
+
     /// Sets how long a socket's rings are watched after its last work. Meanwhile the node asks for
     /// one turn after another, and its client needs no doorbell.
     pub fn set_patience(&mut self, patience: Duration) {
@@ -144,13 +162,19 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
             .is_some_and(|expected| now - expected > PAUSE_TIME)
         {
             self.sessions.awake_since = now;
+            self.directory.subnet.resume(now);
             self.host.counters.pauses += 1;
         }
         hca.poll(now);
         let mut worked = self.take_events(hca);
+        // Before the rings, so that a datagram goes to every member that has been acknowledged.
+        worked |= self
+            .directory
+            .take_news(&mut self.host, &mut self.sessions, hca);
         worked |= self.host.serve_sockets();
         // After the rings and before any transmission, so that nothing is sent past its deadline.
         self.run_timers();
+        self.directory.turn(&mut self.host, &mut self.sessions, hca);
         self.sessions.take_agenda(&mut self.host);
         worked |= self.sessions.serve_ports(&mut self.host);
         self.sessions.take_agenda(&mut self.host);
@@ -163,21 +187,40 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
 
     fn take_events(&mut self, hca: &mut impl Hca) -> bool {
         let (host, sessions) = (&mut self.host, &mut self.sessions);
-        let mut any = false;
-        while let Some(event) = hca.next_event(host.now) {
+        let directory = &mut self.directory;
+        let (now, mut any) = (host.now, false);
+        while let Some(event) = hca.next_event(now) {
             any = true;
+            let subnet = &mut directory.subnet;
             match event {
-                Event::Message(channel, message) => sessions.on_message(host, channel, message),
+                // Sessions first: theirs are nearly all the messages.
+                Event::Message(channel, message) => {
+                    if !sessions.on_message(host, channel, message) && subnet.owns(channel) {
+                        subnet.on_message(now, channel, message);
+                    }
+                }
+                Event::Writable(channel) if subnet.owns(channel) => subnet.on_writable(channel),
                 Event::Writable(channel) => sessions.on_writable(channel),
                 Event::Request {
                     channel,
                     remote,
+                    service,
                     private_data,
-                    ..
-                } => sessions.on_request(host, hca, channel, remote, &private_data),
+                } => match service {
+                    subnet::SERVICE => subnet.on_request(now, hca, channel, remote, &private_data),
+                    _ => sessions.on_request(host, hca, channel, remote, &private_data),
+                },
+                Event::Established(channel) if subnet.owns(channel) => {
+                    subnet.on_established(now, channel);
+                    directory.has_met_others = true;
+                }
                 Event::Established(channel) => sessions.on_established(host, channel),
+                Event::Closed(channel, reason) if subnet.owns(channel) => {
+                    subnet.on_closed(now, channel, reason)
+                }
                 Event::Closed(channel, reason) => sessions.on_closed(host, channel, reason),
-                Event::Lookup { .. } | Event::LookedUp(..) => {}
+                Event::Lookup { from, data, .. } => directory.on_lookup(now, hca, from, &data),
+                Event::LookedUp(lookup, reply) => directory.on_looked_up(lookup, reply),
             }
         }
         any
@@ -205,7 +248,10 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
         if self.host.has_work() || self.sessions.has_work() {
             Some(self.host.now)
         } else {
-            self.host.timers.earliest()
+            [self.host.timers.earliest(), self.directory.next_deadline()]
+                .into_iter()
+                .flatten()
+                .min()
         }
     }
 
@@ -229,12 +275,13 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
     /// a successor or a peer would miss.
     pub fn finish_stop(&mut self, now: Time, hca: &mut impl Hca) -> bool {
         self.host.now = now;
+        self.directory.subnet.stop(now, hca);
         self.sessions.hang_up_all(&mut self.host, hca);
         hca.flush(now);
         self.host.commit();
         while self.host.store.has_unsealed() {
             self.host.store.seal_round(usize::MAX);
         }
-        self.host.sockets.is_empty() && self.sessions.is_empty()
+        self.host.sockets.is_empty() && self.sessions.is_empty() && !self.directory.has_met_others
     }
 }

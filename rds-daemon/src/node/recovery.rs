@@ -1,10 +1,12 @@
 //! Building a node from its store. A new node is one whose store has no records.
 
+use rds_ib::subnet::Subnet;
 use rds_ib::{Hca, ServiceId, Time};
 use rds_proto::session::SERVICE_ID;
 use rds_sock::shared::{SharedMemory, layout};
 
 use super::{Node, NodeConfig, audit};
+use crate::directory::Directory;
 use crate::host::Host;
 use crate::session::Sessions;
 use crate::store::saved::Saved;
@@ -14,10 +16,15 @@ use crate::store::{Claim, Damage, Store, StoreMemory};
 fn recovery_order(saved: &Saved) -> (u8, u64) {
     match saved {
         Saved::Vacant | Saved::Node { .. } => (0, 0),
+        Saved::Subnet { .. } | Saved::Roster { .. } => (1, 0),
         Saved::Socket { .. } => (1, 0),
+        Saved::Fanout { .. } => (2, 0),
         Saved::Flow { flow } => (2, flow.id),
         Saved::Session { .. } => (3, 0),
-        Saved::Partial { .. } | Saved::Watch { .. } => (4, 0),
+        Saved::Partial { .. }
+        | Saved::Watch { .. }
+        | Saved::Holding { .. }
+        | Saved::Member { .. } => (4, 0),
     }
 }
 
@@ -31,9 +38,11 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
     ) -> Result<Self, Damage> {
         let (mut store, mut records) = Store::open(memory, config.store_bytes)?;
         records.sort_by_key(|(_, saved)| recovery_order(saved));
+        let (here, mut config) = (config.subnet.ports[0], config.subnet);
         let mut random = fastrand::Rng::with_seed(config.seed);
+        config.seed = random.u64(..);
         let incarnation = match records.first() {
-            Some(&(_, Saved::Node { addr, incarnation })) if addr == config.addr => incarnation,
+            Some(&(_, Saved::Node { addr, incarnation })) if addr == here => incarnation,
             Some(&(_, Saved::Node { addr, .. })) => return Err(Damage::OtherNode(addr)),
             Some(_) => return Err(Damage::Broken("it does not say whose it is")),
             None => {
@@ -44,7 +53,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
                 store.put(
                     record,
                     &Saved::Node {
-                        addr: config.addr,
+                        addr: here,
                         incarnation,
                     },
                 );
@@ -53,11 +62,22 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
             }
         };
 
-        let mut host = Host::new(config.addr, incarnation, now, store, random);
-        let mut sessions = Sessions::new(config.down_after);
+        let mut host = Host::new(here, incarnation, now, store, random);
+        let cluster = config.cluster;
+        let mut sessions = Sessions::new(config.down_after, cluster);
+        let remembered = records.iter().find_map(|&(record, saved)| match saved {
+            Saved::Subnet { memory } => Some((record, memory)),
+            _ => None,
+        });
+        let (memory_record, memory) = remembered.unzip();
+        let mut directory = Directory::new(
+            Subnet::new(config, memory, now, hca),
+            cluster,
+            memory_record,
+        );
         for (record, saved) in records {
             match saved {
-                Saved::Vacant | Saved::Node { .. } => {}
+                Saved::Vacant | Saved::Node { .. } | Saved::Subnet { .. } => {}
                 Saved::Socket { socket } => {
                     host.store.adopt(&socket.inbox.backlog)?;
                     host.store.adopt(&socket.reports.backlog)?;
@@ -74,6 +94,10 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
                     sessions.recover_partial(&mut host, record, partial)?
                 }
                 Saved::Watch { watcher, subject } => host.add_watch(record, watcher, subject),
+                Saved::Holding { holding } => directory.recover(&mut host, record, holding),
+                Saved::Roster { group, has_sent } => host.add_roster(record, group, has_sent),
+                Saved::Member { member } => host.recover_member(record, member)?,
+                Saved::Fanout { fanout } => host.add_fanout(record, fanout)?,
             }
         }
         host.store.finish_recovery();
@@ -81,10 +105,12 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
         if host.store.used_bytes() == 0 && host.store.check_room(0, Claim::Modest).is_err() {
             return Err(Damage::NoRoom);
         }
+        directory.finish_recovery(&mut host);
         hca.listen(ServiceId(SERVICE_ID));
         Ok(Self {
             host,
             sessions,
+            directory,
             expected_by: None,
         })
     }

@@ -37,6 +37,8 @@ pub(super) struct Client {
     pub stream: UnixStream,
     pub owner: Owner,
     pub socket: Option<SocketId>,
+    /// It has asked the master something, and its next request waits for the answer.
+    pub awaiting: bool,
     /// It is in the list of those to serve.
     pub ready: bool,
     /// The poll has told of a hang-up, so a short read does not mean that nothing is left.
@@ -54,6 +56,7 @@ impl Client {
             stream,
             owner,
             socket: None,
+            awaiting: false,
             ready: false,
             closing: false,
             incoming: Vec::new(),

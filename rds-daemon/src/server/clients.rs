@@ -1,6 +1,6 @@
 //! All connections to the Unix socket, and the answers to their requests.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -19,6 +19,7 @@ use super::claims::Claims;
 use super::client::{Client, Reading};
 use super::peer_credentials::peer_credentials;
 use crate::counters::LogLimit;
+use crate::directory::QueryTicket;
 use crate::host::{Notice, Owner};
 use crate::limits::{MAX_CLIENTS, MAX_UNSENT_REPLY_BYTES};
 
@@ -46,6 +47,8 @@ pub(super) struct Clients {
     ready: VecDeque<usize>,
     /// This turn's binds, by client.
     unannounced: Vec<(usize, Unannounced)>,
+    /// The clients that await a listing. None is removed until it has had it.
+    queries: BTreeMap<QueryTicket, usize>,
     unsent_bytes: usize,
     /// Given up for a moment when there are no more, so that a newcomer can be told so.
     spare_descriptor: Option<File>,
@@ -62,6 +65,7 @@ impl Clients {
             by_socket: HashMap::new(),
             ready: VecDeque::new(),
             unannounced: Vec::new(),
+            queries: BTreeMap::new(),
             unsent_bytes: 0,
             spare_descriptor: File::open("/").ok(),
             log_limit: LogLimit::default(),
@@ -156,9 +160,9 @@ impl Clients {
         }
     }
 
-    /// Serves a client that has no socket. It is not read while a reply to it is unsent.
+    /// Serves a client that has no socket. It is not read while a reply to it is owed or unsent.
     fn converse(&mut self, key: usize, service: &mut Service<'_>) -> Reading {
-        if !self.flush(key, None) {
+        if self.table[key].awaiting || !self.flush(key, None) {
             return Reading::Drained;
         }
         let client = &mut self.table[key];
@@ -186,7 +190,7 @@ impl Clients {
         }
     }
 
-    /// None means that the client is now a socket, and is told so by the end of the turn.
+    /// None means that the reply comes later: to a query, or to a client that is now a socket.
     fn answer(
         &mut self,
         key: usize,
@@ -202,10 +206,18 @@ impl Clients {
             client,
         };
         let bound = match *request {
-            Request::Info if self.unsent_bytes > MAX_UNSENT_REPLY_BYTES => Err(Denial::Exhausted(
-                "too many of its replies are unread".into(),
-            )),
+            Request::Info | Request::Query(_) if self.unsent_bytes > MAX_UNSENT_REPLY_BYTES => Err(
+                Denial::Exhausted("too many of its replies are unread".into()),
+            ),
             Request::Info => return Some(Reply::Info((service.info)(service.node))),
+            Request::Query(query) => match service.node.query(query) {
+                Ok(ticket) => {
+                    client.awaiting = true;
+                    self.queries.insert(ticket, key);
+                    return None;
+                }
+                Err(denial) => Err(denial),
+            },
             Request::Bind { port, layout } => binding.bind(port, layout).map(|socket| {
                 let id = socket.id;
                 self.unannounced.push((key, socket));
@@ -256,6 +268,16 @@ impl Clients {
 
     /// Tells clients what the turn has committed.
     pub fn pass_on(&mut self, node: &mut RealNode, claims: &Claims) {
+        while let Some((ticket, listing)) = node.next_listing() {
+            if let Some(key) = self.queries.remove(&ticket) {
+                self.table[key].awaiting = false;
+                self.flush(
+                    key,
+                    Some(&listing.map_or_else(Reply::Denied, Reply::Listing)),
+                );
+                self.mark_ready(key, false);
+            }
+        }
         while let Some(notice) = node.next_notice() {
             match notice {
                 Notice::Wake(id) => {

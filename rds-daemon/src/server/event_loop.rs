@@ -18,9 +18,10 @@ use super::alarm_clock::AlarmClock;
 use super::claims::Claims;
 use super::clients::{Clients, Service};
 use super::listener::SocketPath;
+use super::resolver::Resolver;
 use super::state_dir::StateDir;
 use super::{Config, Error, RealNode, random_bytes};
-use crate::limits::STOP_TURNS;
+use crate::limits::{STOP_TURNS, STORE_BYTES};
 use crate::node::NodeConfig;
 
 // Clients have the tokens from zero up.
@@ -28,6 +29,7 @@ const STOP: Token = Token(usize::MAX - 1);
 const LISTENER: Token = Token(usize::MAX - 2);
 const NETWORK: Token = Token(usize::MAX - 3);
 const ALARM: Token = Token(usize::MAX - 4);
+const SEEDS: Token = Token(usize::MAX - 5);
 
 const EVENTS_PER_TURN: usize = 256;
 
@@ -52,6 +54,7 @@ pub struct Daemon {
     port: u16,
     claims: Claims,
     alarm_clock: AlarmClock,
+    resolver: Resolver,
     spinner: Spinner,
     stopper: Stopper,
     signals: Option<Signals>,
@@ -108,8 +111,8 @@ impl Daemon {
             .map_err(failed)?;
         let mut hca = SoftHca::new(link, addr, random_seed().map_err(failed)?);
         let node_config = NodeConfig {
-            down_after: config.down_after,
-            ..NodeConfig::new(addr.ip(), random_seed().map_err(failed)?)
+            subnet: config.subnet(random_seed().map_err(failed)?),
+            store_bytes: STORE_BYTES,
         };
         let mut node = state_dir.open_node(node_config, now(), &mut hca)?;
         let claims = Claims::recover(state_dir.path(), now(), &mut node).map_err(|cause| {
@@ -122,6 +125,8 @@ impl Daemon {
             )
         })?;
 
+        let resolver = Resolver::start(&config.join, addr.ip(), registry, SEEDS).map_err(failed)?;
+        node.set_seeds(now(), &resolver.seeds());
         let alarm_clock = AlarmClock::new(registry, ALARM).map_err(failed)?;
         let stopper = Stopper(Arc::new(Waker::new(registry, STOP).map_err(failed)?));
         let clients = Clients::new(socket_path.listen()?, registry, LISTENER).map_err(failed)?;
@@ -134,6 +139,7 @@ impl Daemon {
             port: config.port,
             claims,
             alarm_clock,
+            resolver,
             spinner: Spinner::default(),
             stopper,
             signals: None,
@@ -212,6 +218,7 @@ impl Daemon {
                 LISTENER => self.clients.accepting = true,
                 NETWORK => self.hca.link_mut().set_readable(),
                 ALARM => {}
+                SEEDS => self.node.set_seeds(now(), &self.resolver.seeds()),
                 Token(key) => self
                     .clients
                     .mark_ready(key, event.is_read_closed() || event.is_error()),

@@ -10,15 +10,19 @@ mod event_loop;
 mod listener;
 mod mapped_file;
 mod peer_credentials;
+mod resolver;
 mod state_dir;
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use rds_ib::subnet::SubnetConfig;
+use rds_proto::cluster::{ClusterKey, Name};
+
 pub use self::error::Error;
 pub use self::event_loop::{Daemon, Stopper};
-use crate::limits::DOWN_AFTER;
+use crate::limits::{DOWN_AFTER, MAX_JOINS};
 
 type RealNode = crate::node::Node<mapped_file::MappedFile, rds_sock::os::Mapping>;
 
@@ -50,6 +54,13 @@ pub struct Config {
     pub insecure: bool,
     /// How long a peer that owes an answer, or is watched, may be silent before it is reported down.
     pub down_after: Duration,
+    /// Members of the cluster to join, by name or address. One may be this host, or not be up yet,
+    /// and a name may stand for many. With none, the node is a cluster that others may join.
+    pub join: Vec<String>,
+    /// The cluster's name. Hosts whose names differ, or of which only one has a name, keep apart.
+    pub cluster: Option<Name>,
+    /// From 0 to 15. The node with the highest becomes the master.
+    pub priority: u8,
 }
 
 impl Default for Config {
@@ -62,6 +73,9 @@ impl Default for Config {
             state_dir: None,
             insecure: false,
             down_after: DOWN_AFTER,
+            join: Vec::new(),
+            cluster: None,
+            priority: 0,
         }
     }
 }
@@ -90,6 +104,49 @@ impl Config {
                 self.down_after
             )));
         }
+        self.check_cluster(addr)
+    }
+
+    fn check_cluster(&self, addr: IpAddr) -> Result<(), Error> {
+        if self.priority > 15 {
+            return Err(Error::new(format!(
+                "a priority of {} is not between 0 and 15",
+                self.priority
+            )));
+        }
+        if self.join.len() > MAX_JOINS {
+            return Err(Error::new(format!(
+                "{} hosts to join through are over the limit of {MAX_JOINS}",
+                self.join.len()
+            ))
+            .hint_at("a few members are enough, or one DNS name that stands for many"));
+        }
+        for host in &self.join {
+            let is_name = |c: char| c.is_ascii_alphanumeric() || ".-_".contains(c);
+            let fault = match resolver::literal(host) {
+                Some(seed) => rds_sock::shared::check_host(seed, addr)
+                    .err()
+                    .map(|error| error.problem()),
+                None if !host.is_empty() && host.chars().all(is_name) => None,
+                None => Some("it is neither a host's name nor an address".into()),
+            };
+            if let Some(fault) = fault {
+                return Err(Error::new(format!("cannot join {host:?}: {fault}"))
+                    .hint_at("give --join one host, without a port, and repeat it for others"));
+            }
+        }
         Ok(())
+    }
+
+    fn subnet(&self, seed: u64) -> SubnetConfig {
+        let addrs = std::iter::once(&self.addr).chain(&self.alternate_addrs);
+        SubnetConfig {
+            cluster: self.cluster.map(ClusterKey::of).unwrap_or_default(),
+            priority: self.priority,
+            description: rustix::system::uname().nodename().to_string_lossy().into(),
+            joins: !self.join.is_empty(),
+            down_after: self.down_after,
+            ..SubnetConfig::new(addrs.map(IpAddr::to_canonical).collect(), seed)
+        }
     }
 }

@@ -115,7 +115,7 @@ impl StateDir {
         };
         let mut open = || {
             Ok(RealNode::open(
-                config,
+                config.clone(),
                 map(&store, config.store_bytes).map_err(unusable)?,
                 now,
                 hca,

@@ -1,8 +1,9 @@
 //! The work that the host's side hands the sessions: flows, watches, and the lines at ports.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
-use rds_proto::datagram::{Fate, Refusal, SocketId};
+use rds_proto::cluster::Mgid;
+use rds_proto::datagram::{Fate, PING_PORT, Refusal, SocketId};
 use rds_proto::local::record::{EventRecord, Subject};
 use rds_proto::session::{DataFrame, SocketWatch};
 use rds_sock::shared::SharedMemory;
@@ -59,6 +60,35 @@ impl Sessions {
         }
         while let Some(socket) = host.agenda.departures.pop_front() {
             self.announce_departure(host, socket);
+        }
+        while let Some((group, peer)) = host.agenda.gaps.pop_front() {
+            self.pay_gap(host, group, peer);
+        }
+    }
+
+    /// Tells a group's members that they may have missed datagrams, without waiting for the next.
+    /// If there is no room for that, the debt stays, and is paid before the next.
+    fn pay_gap<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+        group: Mgid,
+        peer: IpAddr,
+    ) {
+        let Some(port) = host.gap_due(group, peer) else {
+            return;
+        };
+        if peer == host.addr {
+            host.take_gap(group, peer);
+            host.announce_gap(port, peer);
+        } else if let Ok(key) = self.open(host, peer) {
+            let session = self.touch(key);
+            if (session.stream)
+                .log_withdrawal(&mut host.store, PING_PORT, port)
+                .is_ok()
+            {
+                session.announcing = true;
+                host.take_gap(group, peer);
+            }
         }
     }
 

@@ -9,6 +9,7 @@ use rds_ib::{
     ChannelId, CloseReason, Endpoint, Hca, PrivateData, ServiceId, Time, rds_open_rc_channel,
 };
 use rds_proto::codec::Field;
+use rds_proto::datagram::Refusal;
 use rds_proto::session::{Rejection, Role, SERVICE_ID, SessionRequest, VERSION};
 use rds_sock::shared::{SharedMemory, check_host};
 
@@ -40,7 +41,15 @@ impl Sessions {
         key: SessionKey,
     ) -> Result<(), Failure> {
         let session = &mut self.table[key.0];
-        let path = hca.resolve_path(host.now, session.stream.peer())?;
+        let peer = session.stream.peer();
+        if let Some(alternate) = session.stream.saved.alternate
+            && hca.known_ports(peer).is_empty()
+        {
+            hca.learn_ports(&[peer, alternate]);
+        }
+        // The master may know of another way, in case this one fails.
+        self.unreached.push(peer);
+        let path = hca.resolve_path(host.now, peer)?;
         let attempt = host.random.u64(..);
         let connection = session
             .connection
@@ -51,6 +60,7 @@ impl Sessions {
                 oldest_version: VERSION,
                 role,
                 attempt,
+                cluster: self.cluster,
             };
             let endpoint = Endpoint {
                 service: ServiceId(SERVICE_ID),
@@ -109,6 +119,13 @@ impl Sessions {
         let request = SessionRequest::from_bytes(private_data).map_err(|_| Rejection::Malformed)?;
         if peer == host.addr || check_host(peer, host.addr).ok() != Some(peer) {
             return Err(Rejection::Malformed);
+        }
+        if request.cluster != self.cluster {
+            host.counters.peers_of_other_clusters += 1;
+            if host.may_log() {
+                tracing::warn!(%peer, "refused a peer that belongs to a cluster of another name");
+            }
+            return Err(Rejection::OtherCluster);
         }
         let Some(&key) = self.by_peer.get(&peer) else {
             return Ok(request);
@@ -190,20 +207,21 @@ impl Sessions {
         }
     }
 
+    /// Returns whether the channel is a session's.
     #[inline]
     pub fn on_message<M: StoreMemory, R: SharedMemory>(
         &mut self,
         host: &mut Host<M, R>,
         channel: ChannelId,
         message: &[u8],
-    ) {
+    ) -> bool {
         let Some(&ChannelUse::Joined { key, role }) = self.channels.get(&channel) else {
-            return;
+            return false;
         };
         self.touch(key);
         let session = &mut self.table[key.0];
         let Some(connection) = &mut session.connection else {
-            return;
+            return true;
         };
         let stream = &mut session.stream;
         let mut outcome = match role {
@@ -231,6 +249,7 @@ impl Sessions {
         if let Err(failure) = outcome {
             self.fail(host, key, failure);
         }
+        true
     }
 
     pub fn on_writable(&mut self, channel: ChannelId) {
@@ -248,6 +267,9 @@ impl Sessions {
         reason: CloseReason,
     ) {
         if let Some(ChannelUse::Joined { key, .. }) = self.channels.remove(&channel) {
+            if let CloseReason::OtherAddress(_) = reason {
+                host.refuse_all(self.table[key.0].stream.peer(), Refusal::AlternateAddress);
+            }
             self.fail(host, key, reason.into());
         }
     }

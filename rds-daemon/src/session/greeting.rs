@@ -61,7 +61,10 @@ impl Stream {
         }
         if hello.session != self.saved.peer_id {
             self.reset(host)?;
-            host.counters.sessions_reset += u64::from(self.saved.peer_id != 0);
+            if self.saved.peer_id != 0 {
+                host.counters.sessions_reset += 1;
+                host.note_session_reset(self.peer());
+            }
             self.saved.peer_id = hello.session;
         }
         let last_incarnation =
@@ -91,6 +94,7 @@ impl Stream {
                 // Under a new id the next connection makes the peer start from zero too.
                 self.reset(host)?;
                 host.counters.sessions_reset += 1;
+                host.note_session_reset(self.peer());
                 (self.saved.id, self.saved.peer_id) = (host.random.u64(1..), 0);
                 Err(Failure::LostState)
             }

@@ -182,6 +182,7 @@ impl Inbound {
             host.run_buffers.give_back(run.body);
         }
         abandon_partial(stream, grants, host, ports);
+        host.announce_gap(ports.1, stream.peer());
         stream.saved.received += run_span(body_bytes);
         self.owe_ack(host.now);
     }

@@ -9,6 +9,7 @@ use rds_proto::datagram::SocketId;
 use rds_proto::local::record::EventRecord;
 use rds_sock::shared::SharedMemory;
 
+use super::Sessions;
 use crate::host::Host;
 use crate::store::StoreMemory;
 
@@ -28,6 +29,10 @@ pub(super) struct Liveness {
     pub verdict: Verdict,
     pub heard_at: Time,
     probed_at: Time,
+    /// Its members of groups are being skipped: it is down, by our own verdict or by the master's.
+    skipped: bool,
+    /// When the master last said that it is there. Its silence counts against its members from then.
+    vouched_at: Time,
     /// New watchers of a peer last known to be up, who are told so when it next speaks.
     newcomers: BTreeSet<SocketId>,
 }
@@ -43,7 +48,7 @@ impl Liveness {
     #[inline]
     pub fn hear<M: StoreMemory, R: SharedMemory>(&mut self, host: &mut Host<M, R>, peer: IpAddr) {
         self.heard_at = host.now;
-        if self.verdict != Verdict::Up || !self.newcomers.is_empty() {
+        if self.verdict != Verdict::Up || self.skipped || !self.newcomers.is_empty() {
             self.announce_up(host, peer);
         }
     }
@@ -54,6 +59,7 @@ impl Liveness {
         host: &mut Host<M, R>,
         peer: IpAddr,
     ) {
+        self.set_skipped(host, peer, false);
         let event = EventRecord::PeerUp { peer };
         for watcher in std::mem::take(&mut self.newcomers) {
             host.tell(watcher, event);
@@ -63,6 +69,17 @@ impl Liveness {
             if host.may_log() {
                 tracing::info!(%peer, "peer up");
             }
+        }
+    }
+
+    pub fn set_skipped<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+        peer: IpAddr,
+        skipped: bool,
+    ) {
+        if std::mem::replace(&mut self.skipped, skipped) != skipped {
+            host.set_absent(peer, skipped);
         }
     }
 
@@ -99,18 +116,19 @@ impl Liveness {
                 tracing::warn!(%peer, "peer down: its datagrams wait until it answers");
             }
         }
+        let skip_at = silent_since.max(self.vouched_at) + down_after;
+        if host.now >= skip_at {
+            self.set_skipped(host, peer, true);
+        }
         let quiet_since = if self.newcomers.is_empty() {
             silent_since
         } else {
             Time::ZERO
         };
         let check = self.probe_every(down_after / PROBES_PER_VERDICT, quiet_since, host.now);
+        let to_come = [down_at, skip_at].into_iter().filter(|&at| at > host.now);
         Check {
-            next: if self.verdict == Verdict::Down {
-                check.next
-            } else {
-                check.next.min(down_at)
-            },
+            next: to_come.fold(check.next, Time::min),
             ..check
         }
     }
@@ -128,6 +146,34 @@ impl Liveness {
         Check {
             probe: true,
             next: now + interval,
+        }
+    }
+}
+
+impl Sessions {
+    /// The master holds `peer` to be down. Unless we know better, its members are skipped at once,
+    /// and it is probed until it answers.
+    pub fn doubt<M: StoreMemory, R: SharedMemory>(&mut self, host: &mut Host<M, R>, peer: IpAddr) {
+        let of_late = self.down_after / 2;
+        if peer != host.addr
+            && let Ok(key) = self.open(host, peer)
+        {
+            let liveness = &mut self.touch(key).liveness;
+            if liveness.verdict != Verdict::Up || host.now - liveness.heard_at > of_late {
+                liveness.set_skipped(host, peer, true);
+            }
+        }
+    }
+
+    /// The master has heard from `peer`, so its members' datagrams wait for it again.
+    pub fn vouch_for<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+        peer: IpAddr,
+    ) {
+        if let Some(session) = self.touch_peer(peer) {
+            session.liveness.vouched_at = host.now;
+            session.liveness.set_skipped(host, peer, false);
         }
     }
 }

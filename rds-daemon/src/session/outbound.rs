@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use rds_ib::Time;
 use rds_proto::codec::{Field, Writer};
-use rds_proto::datagram::PREFIX_BYTES;
+use rds_proto::datagram::{PING_PORT, PREFIX_BYTES};
 use rds_proto::session::{
     DELIVERY_OVERHEAD, DataFrame, MAX_RUN_BYTES, RunHeader, RunKind, run_span,
 };
@@ -224,6 +224,14 @@ impl Outbound {
                 continue;
             };
             let port = flow.saved.destination.port();
+            if flow.saved.group.is_some() && host.take_gap_before(id) {
+                stream.ready.push_front(id);
+                stream.log_withdrawal(&mut host.store, PING_PORT, port)?;
+                return Ok(self.next_run(stream, host));
+            }
+            let Some(flow) = host.flows.get(id) else {
+                continue;
+            };
             let (run, fragment_left) = plan_run(
                 flow,
                 &host.store,

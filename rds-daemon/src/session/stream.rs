@@ -81,7 +81,8 @@ impl Stream {
         self.saved.sent += run_span(run.header.body_bytes);
     }
 
-    /// Has the peer drop the fragments that it has of a withdrawn datagram.
+    /// Has the peer drop the fragments that it has of a withdrawn datagram. If the destination port
+    /// is a group's, its members are told of a gap.
     pub fn log_withdrawal(
         &mut self,
         store: &mut Store<impl StoreMemory>,

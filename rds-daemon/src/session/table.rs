@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 use rds_ib::{ChannelId, Hca, Time};
+use rds_proto::cluster::ClusterKey;
 use rds_proto::local::{SessionInfo, SessionState};
 use rds_proto::session::SocketWatch;
 use rds_sock::shared::SharedMemory;
@@ -49,12 +50,15 @@ pub struct Sessions {
     pub(super) postponed: Agenda,
     pub(super) postponed_at: Option<Time>,
     pub(super) down_after: Duration,
+    pub(super) cluster: ClusterKey,
+    /// The peers that were called this turn.
+    pub(super) unreached: Vec<IpAddr>,
     /// When this process last went on after a pause. Silence before then is not the peers' fault.
     pub awake_since: Time,
 }
 
 impl Sessions {
-    pub fn new(down_after: Duration) -> Self {
+    pub fn new(down_after: Duration, cluster: ClusterKey) -> Self {
         Self {
             table: Slab::new(),
             by_peer: HashMap::default(),
@@ -66,6 +70,8 @@ impl Sessions {
             postponed: Agenda::default(),
             postponed_at: None,
             down_after,
+            cluster,
+            unreached: Vec::new(),
             awake_since: Time::ZERO,
         }
     }
@@ -78,7 +84,18 @@ impl Sessions {
     }
 
     pub fn has_work(&self) -> bool {
-        !self.due.is_empty() || !self.doomed.is_empty()
+        !self.due.is_empty() || !self.doomed.is_empty() || !self.unreached.is_empty()
+    }
+
+    /// A peer that has been called, and has yet to answer.
+    #[inline]
+    pub fn next_unreached(&mut self) -> Option<IpAddr> {
+        self.unreached.pop()
+    }
+
+    pub fn data_channel(&self, peer: IpAddr) -> Option<ChannelId> {
+        let session = &self.table[self.by_peer.get(&peer)?.0];
+        session.connection.as_ref()?.data.id
     }
 
     /// Has the session served, and saved, this turn.
@@ -131,6 +148,7 @@ impl Sessions {
                 sent: 0,
                 received: 0,
                 refusals,
+                alternate: None,
             },
         ))
     }
@@ -175,6 +193,7 @@ impl Sessions {
         self.fail(host, key, Failure::Evicted);
         self.table[key.0].stream.reset(host).ok()?;
         let mut session = self.table.remove(key.0);
+        (session.liveness).set_skipped(host, session.stream.peer(), false);
         host.store.erase(session.stream.record);
         host.timers.cancel(Timer::Session(key), &mut session.alarm);
         host.counters.sessions_evicted += 1;

@@ -11,7 +11,7 @@ use crate::store::StoreMemory;
 use crate::timers::Timer;
 
 impl Session {
-    /// Since when a socket here has been waiting on the peer, or watching it, if one is.
+    /// Since when a socket here has been waiting on the peer, watching it or skipping it, if one has.
     pub(super) fn needed_since<M: StoreMemory, R: SharedMemory>(
         &self,
         host: &Host<M, R>,
@@ -20,6 +20,7 @@ impl Session {
         [
             host.flows.busy_since(peer),
             host.watches.watched_since(peer),
+            host.rosters.skipped_since(peer),
         ]
         .into_iter()
         .flatten()
@@ -66,7 +67,11 @@ impl Sessions {
         let announcing = std::mem::take(&mut session.announcing);
         let mut wanted = needed_since.is_some() || announcing;
         match &session.connection {
-            Some(connection) if connection.is_up() => session.loose_ends.reset(),
+            Some(connection) if connection.is_up() => {
+                session.loose_ends.reset();
+                let saved = &mut session.stream.saved;
+                saved.alternate = hca.known_ports(saved.peer).get(1).copied();
+            }
             None if !wanted && session.stream.has_loose_ends() => {
                 match session.loose_ends.next_call(now) {
                     at if at <= now => (wanted, session.redial_at) = (true, now),

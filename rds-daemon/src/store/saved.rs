@@ -3,7 +3,10 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use rds_ib::subnet::Memory;
+use rds_proto::cluster::Mgid;
 use rds_proto::datagram::{Refusal, SocketId};
+use rds_proto::local::question::Holding;
 use rds_proto::local::record::{Subject, Terms};
 use rds_proto::session::RunHeader;
 use rds_proto::{field_enum, field_struct};
@@ -20,6 +23,11 @@ field_enum! {
         Session { session: SavedSession } = 4,
         Partial { partial: SavedPartial } = 5,
         Watch { watcher: SocketId, subject: Subject } = 6,
+        Subnet { memory: Memory } = 7,
+        Holding { holding: SavedHolding } = 8,
+        Roster { group: Mgid, has_sent: bool } = 9,
+        Member { member: SavedMember } = 10,
+        Fanout { fanout: SavedFanout } = 11,
     }
 }
 
@@ -31,7 +39,7 @@ impl Saved {
             Self::Flow { flow } => [flow.queue, flow.segments],
             Self::Session { session } => [session.log, session.refusals],
             Self::Partial { partial } => [partial.bytes, Queue::default()],
-            Self::Vacant | Self::Node { .. } | Self::Watch { .. } => [Queue::default(); 2],
+            _ => [Queue::default(); 2],
         }
     }
 }
@@ -120,6 +128,53 @@ field_struct! {
         pub expired_count: u64,
         /// When all that is left expires, or `u64::MAX`.
         pub abandon_at: u64,
+        /// If it is a leg, the group whose datagrams it carries to one host.
+        pub group: Option<Mgid>,
+        /// Datagrams just before `next` have failed, and the next run must tell a group so.
+        pub passed_over: bool,
+        /// The leg's member was skipped after its last datagram.
+        pub ends_in_gap: bool,
+    }
+}
+
+field_struct! {
+    /// A socket's route to a group. Its counts are the route's own.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct SavedFanout {
+        pub owner: SocketId,
+        pub route: u16,
+        pub group: Mgid,
+        pub id_offset: u64,
+        /// The end of what has been taken from the ring.
+        pub accepted: Mark,
+        /// The end of the bytes that no longer hold the sender back.
+        pub released: u64,
+    }
+}
+
+field_struct! {
+    /// A host that has members of a group that this one sends to.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct SavedMember {
+        pub group: Mgid,
+        pub host: IpAddr,
+        /// The group's port there.
+        pub port: u16,
+        /// It may have missed datagrams, and has not been told.
+        pub gap: bool,
+    }
+}
+
+field_struct! {
+    /// A name, a membership or a subscription.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct SavedHolding {
+        pub socket: SocketId,
+        pub holding: Holding,
+        /// For a name, the socket's port. For a membership, the group's.
+        pub port: u16,
+        /// Its socket may have been told that it has it.
+        pub granted: bool,
     }
 }
 
@@ -147,6 +202,8 @@ field_struct! {
         pub received: u64,
         /// A `LoggedRefusal` for each that the peer has not confirmed.
         pub refusals: Queue,
+        /// Another address of the peer, in case its first is out of reach when we next call.
+        pub alternate: Option<IpAddr>,
     }
 }
 

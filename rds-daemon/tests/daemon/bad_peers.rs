@@ -48,6 +48,7 @@ fn complaint_about(here: &Host, frames: &[DataFrame], body: &[u8]) -> String {
         oldest_version: VERSION,
         role: Role::Data,
         attempt: 1,
+        cluster: Default::default(),
     };
     let endpoint = Endpoint {
         service: ServiceId(SERVICE_ID),

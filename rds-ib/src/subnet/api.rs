@@ -98,6 +98,10 @@ pub enum SubnetEvent {
     MemberDown {
         host: IpAddr,
     },
+    /// It is back.
+    MemberUp {
+        host: IpAddr,
+    },
     /// The roster is complete as of now: after `follow_group`, and after each new registration.
     GroupResolved(Mgid),
     /// Changes from now on are told as notices.

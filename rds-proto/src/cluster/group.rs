@@ -1,6 +1,8 @@
 //! What a group is known by.
 
+use std::cmp::Ordering;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
@@ -78,10 +80,27 @@ impl Field for Mgid {
     }
 }
 
+/// All zeros are no group.
+impl Field for Option<Mgid> {
+    const BYTES: usize = Mgid::BYTES;
+
+    #[inline]
+    fn put(&self, writer: &mut Writer<'_>) {
+        writer.put(&self.map_or(0, |mgid| mgid.0.to_bits()));
+    }
+
+    fn get(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        match reader.get::<u128>()? {
+            0 => Ok(None),
+            bits => Mgid::from_bytes(&bits.to_be_bytes()).map(Some),
+        }
+    }
+}
+
 /// A group: its MGID, and its name if that is known. Every host derives the same MGID from a name.
 ///
-/// It is parsed from a name or from an MGID.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// It is parsed from a name or from an MGID, and compared by its MGID alone.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Group {
     mgid: Mgid,
     name: Option<Name>,
@@ -96,6 +115,32 @@ impl Group {
     /// None if it was given by its MGID.
     pub fn name(&self) -> Option<Name> {
         self.name
+    }
+}
+
+impl PartialEq for Group {
+    fn eq(&self, other: &Self) -> bool {
+        self.mgid == other.mgid
+    }
+}
+
+impl Eq for Group {}
+
+impl PartialOrd for Group {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Group {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.mgid.cmp(&other.mgid)
+    }
+}
+
+impl Hash for Group {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.mgid.hash(state);
     }
 }
 

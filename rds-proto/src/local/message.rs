@@ -6,6 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use serde::{Deserialize, Serialize};
 
 use super::Info;
+use crate::cluster::{Listing, Query};
 use crate::datagram::SocketId;
 
 /// Has no field of variable length, so that decoding one allocates nothing.
@@ -31,6 +32,8 @@ pub enum Request {
         addr: SocketAddr,
         layout: u16,
     },
+    /// The reply waits for the cluster's master.
+    Query(Query),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,6 +48,7 @@ pub enum Reply {
     },
     Denied(Denial),
     Info(Info),
+    Listing(Listing),
 }
 
 /// Why the daemon did not do as asked.
@@ -76,4 +80,7 @@ pub enum Denial {
     OtherAddress(IpAddr),
     #[error("it cannot use the socket's shared memory: {0}")]
     Memory(String),
+    /// The text says why.
+    #[error("it has no master: {0}")]
+    NoMaster(String),
 }

@@ -3,6 +3,7 @@
 mod frame;
 mod info;
 mod message;
+pub mod question;
 pub mod record;
 
 pub use frame::{

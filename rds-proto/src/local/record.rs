@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use crate::cluster::{Group, Mgid, Name};
 use crate::codec::DecodeError;
 use crate::datagram::{Fate, SocketId};
 use crate::{field_enum, field_struct};
@@ -17,6 +18,8 @@ pub enum SendTag {
     Watch,
     /// The body is a [`Subject`].
     Unwatch,
+    /// The body is a [`QuestionRecord`](super::question::QuestionRecord).
+    Question,
 }
 
 impl SendTag {
@@ -27,6 +30,7 @@ impl SendTag {
             Self::DatagramOnTerms { route } => (route as u32) << 16 | 2,
             Self::Watch => 3,
             Self::Unwatch => 4,
+            Self::Question => 5,
         }
     }
 
@@ -38,6 +42,7 @@ impl SendTag {
             2 => Ok(Self::DatagramOnTerms { route }),
             3 => Ok(Self::Watch),
             4 => Ok(Self::Unwatch),
+            5 => Ok(Self::Question),
             _ => Err(DecodeError::Invalid {
                 what: "record tag",
                 value: bits as u64,
@@ -51,6 +56,9 @@ pub const RUN_TAG: u32 = 1;
 
 /// In the receive ring: the body is an [`EventRecord`]. A client skips kinds that it does not know.
 pub const EVENT_TAG: u32 = 2;
+
+/// In the receive ring: like a run, with the group's MGID between the origin and the datagrams.
+pub const GROUP_RUN_TAG: u32 = 5;
 
 /// In the report ring: the body is a [`ReportRecord`].
 pub const REPORT_TAG: u32 = 3;
@@ -106,6 +114,12 @@ field_enum! {
         SocketClosed { addr: SocketAddr, id: SocketId } = 4,
         /// Events were left out here, for want of room.
         Missed = 5,
+        NodeUp { node: IpAddr } = 6,
+        NodeDown { node: IpAddr } = 7,
+        GroupCreated { group: Group } = 8,
+        GroupDeleted { group: Group } = 9,
+        ServiceLost { name: Name } = 10,
+        Gap { group: Mgid, from: IpAddr } = 11,
     }
 }
 
@@ -117,5 +131,7 @@ field_struct! {
         pub fate: Fate,
         pub first: u64,
         pub count: u64,
+        /// If the destination is a group, the one member host that this is about.
+        pub member: Option<IpAddr>,
     }
 }

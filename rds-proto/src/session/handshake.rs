@@ -1,5 +1,7 @@
-//! The private data of a session's connection requests and rejections.
+//! The private data of a session's connection requests and rejections, and of service lookups.
 
+use crate::cluster::{ClusterKey, Name};
+use crate::datagram::SocketId;
 use crate::{field_enum, field_struct};
 
 /// The version of the session protocol.
@@ -26,6 +28,7 @@ field_struct! {
         pub role: Role,
         /// Random, and the same on the two channels that belong together.
         pub attempt: u64,
+        pub cluster: ClusterKey,
     }
 }
 
@@ -39,5 +42,29 @@ field_enum! {
         Crossed = 2,
         #[error("the peer could not read the request")]
         Malformed = 3,
+#[error("the peer belongs to a cluster of another name")]
+OtherCluster = 4,
+    }
+}
+
+field_struct! {
+    /// The private data of a SIDR request: which socket there has the name?
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct ServiceInquiry {
+        /// The newest session version that the sender speaks. Later ones only add fields.
+        pub version: u8,
+        pub cluster: ClusterKey,
+        pub name: Name,
+    }
+}
+
+field_enum! {
+    /// The private data of its reply, whose queue pair number is the socket's port.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub enum ServiceReply as "service reply" {
+        Found { id: SocketId } = 1,
+        Unknown = 2,
+        /// The request is from another cluster, or cannot be read.
+        Stranger = 3,
     }
 }

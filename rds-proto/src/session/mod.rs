@@ -7,4 +7,6 @@ pub use frame::{
     ControlFrame, DELIVERY_OVERHEAD, DataFrame, Hello, MAX_RUN_BYTES, RunHeader, RunKind,
     SocketWatch, credit_cost, run_span,
 };
-pub use handshake::{Rejection, Role, SERVICE_ID, SessionRequest, VERSION};
+pub use handshake::{
+    Rejection, Role, SERVICE_ID, ServiceInquiry, ServiceReply, SessionRequest, VERSION,
+};

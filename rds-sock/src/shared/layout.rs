@@ -22,6 +22,9 @@ pub const MAX_UNSETTLED_BYTES: u64 = 256 << 20;
 /// How many peers and sockets one socket may watch.
 pub const MAX_WATCHES: usize = 4096;
 
+/// How many resolved names one socket remembers.
+pub const MAX_NAMES: usize = 4096;
+
 /// How many ranges of unread reports make `send` fail.
 pub const MAX_UNREAD_REPORTS: usize = 4096;
 
@@ -39,7 +42,7 @@ const ROUTE_TABLE: usize = 4 * KIB;
 const ROUTE_BYTES: usize = 64;
 const RINGS: usize = 320 * KIB;
 
-/// From the daemon: what became of datagrams that were not delivered.
+/// From the daemon: what became of datagrams that were not delivered, and answers.
 pub const REPORTS: RingLayout = RingLayout {
     words: 0,
     data: RINGS,
@@ -47,7 +50,7 @@ pub const REPORTS: RingLayout = RingLayout {
     stride: 4 * KIB,
 };
 
-/// To the daemon: datagrams and watches. Its `producer_sleep` also covers the route table.
+/// To the daemon: datagrams, watches and questions. Its `producer_sleep` also covers the route table.
 pub const SEND: RingLayout = RingLayout {
     words: RingLayout::WORD_BYTES,
     data: REPORTS.data + REPORTS.capacity,
@@ -83,8 +86,11 @@ pub const ATTACHMENTS: Word = Word(SETTINGS + 24);
 pub const READ_BYTES: Word = Word(SETTINGS + 128);
 pub const READ_DATAGRAMS: Word = Word(SETTINGS + 136);
 
-/// The sum of every route's `settled_bytes`.
+/// The sum of every route's `settled_bytes`, or for a group its `released_bytes`.
 pub const SETTLED_BYTES: Word = Word(SETTINGS + 256);
+
+/// The daemon raises it when a name that the client has resolved may lead elsewhere.
+pub const NAME_CHANGES: Word = Word(SETTINGS + 384);
 
 /// One entry of the table of destinations. Its counts run on when it gets a new destination, which
 /// it does only while all that it sent is settled.
@@ -124,6 +130,12 @@ impl Route {
     pub const fn settled_datagrams(self) -> Word {
         Word(self.0 + 48)
     }
+
+    /// By the daemon, for a group: the bytes that only members who are down still wait for, and all
+    /// before them. They no longer hold the sender back, though a flush waits for them.
+    pub const fn released_bytes(self) -> Word {
+        Word(self.0 + 56)
+    }
 }
 
 /// Positions in a note are counted modulo this, which any file system allows as a size.
@@ -146,7 +158,7 @@ pub const fn noted_head(note: u64, released: u64) -> u64 {
 }
 
 const _: () = {
-    assert!(SETTLED_BYTES.0 + 8 <= ROUTE_TABLE);
+    assert!(NAME_CHANGES.0 + 8 <= ROUTE_TABLE);
     assert!(ROUTE_TABLE + MAX_ROUTES * ROUTE_BYTES <= RINGS);
     // Rings start on a page on any architecture.
     assert!(RINGS.is_multiple_of(64 * KIB));

@@ -3,9 +3,10 @@
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
 
+use rds_proto::cluster::Mgid;
 use rds_proto::codec::Field;
 use rds_proto::datagram::{PREFIX_BYTES, SocketId};
-use rds_proto::local::record::{EVENT_TAG, EventRecord, Origin, RUN_TAG};
+use rds_proto::local::record::{EVENT_TAG, EventRecord, GROUP_RUN_TAG, Origin, RUN_TAG};
 use rds_proto::session::DELIVERY_OVERHEAD;
 
 use super::{Consumer, Record, RingError, SharedMemory, layout};
@@ -19,6 +20,7 @@ const RECORD_OVERHEAD: u64 = DELIVERY_OVERHEAD - Origin::BYTES as u64;
 pub struct Datagram {
     pub from: SocketAddr,
     pub sender: SocketId,
+    pub group: Option<Mgid>,
     pub offset: usize,
     pub len: usize,
 }
@@ -102,12 +104,12 @@ impl Receiver {
     fn open_record(&mut self, memory: &impl SharedMemory) -> Result<(), RingError> {
         while let Some(record) = self.ring.peek(memory)? {
             let input = match record.tag {
-                RUN_TAG => Some(Input::Datagram(first_datagram(memory, record).ok_or(
-                    RingError::Corrupt {
+                RUN_TAG | GROUP_RUN_TAG => Some(Input::Datagram(
+                    first_datagram(memory, record).ok_or(RingError::Corrupt {
                         what: "run length",
                         value: record.body_bytes as u64,
-                    },
-                )?)),
+                    })?,
+                )),
                 EVENT_TAG => event(memory, record).map(Input::Event),
                 _ => None,
             };
@@ -133,11 +135,22 @@ fn payload_at(memory: &impl SharedMemory, record: Record, offset: usize) -> Opti
 }
 
 fn first_datagram(memory: &impl SharedMemory, record: Record) -> Option<Datagram> {
-    let (offset, len) = payload_at(memory, record, record.offset + Origin::BYTES)?;
+    let after_origin = record.offset + Origin::BYTES;
+    let group_bytes = if record.tag == GROUP_RUN_TAG {
+        Mgid::BYTES
+    } else {
+        0
+    };
+    let (offset, len) = payload_at(memory, record, after_origin + group_bytes)?;
+    let group = match group_bytes {
+        0 => None,
+        _ => Mgid::from_bytes(&memory.read_array::<{ Mgid::BYTES }>(after_origin)).ok(),
+    };
     let origin = Origin::from_bytes(&memory.read_array::<{ Origin::BYTES }>(record.offset)).ok()?;
     Some(Datagram {
         from: origin.addr,
         sender: origin.id,
+        group,
         offset,
         len,
     })

@@ -276,7 +276,7 @@ pub struct Record {
 }
 
 /// The reading side.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Consumer {
     layout: RingLayout,
     /// The start of the next record, released or not.

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
+use rds_proto::local::question::Holding;
 use rds_proto::local::record::Subject;
 use rds_proto::local::{Denial, Reply, Request};
 
@@ -68,8 +69,9 @@ pub(super) struct Attachment {
     memory_file: OwnedFd,
     /// A locked file. While we hold it, a daemon knows that we are alive, and keeps our port.
     claim: OwnedFd,
-    /// The watches that were lost with a daemon's state, and are not yet in the ring again.
+    /// What was lost with a daemon's state, and is not yet in the ring again.
     lost_watches: Vec<Subject>,
+    lost_holdings: Vec<Holding>,
     retry_timer: Option<OwnedFd>,
 }
 
@@ -87,6 +89,7 @@ impl Attachment {
             memory_file,
             claim,
             lost_watches: Vec::new(),
+            lost_holdings: Vec::new(),
             retry_timer: None,
         }
     }
@@ -188,7 +191,13 @@ impl RdsSocket {
                         .is_ok()
                 };
                 while subjects.pop_if(rewatch).is_some() {}
-                if subjects.is_empty() {
+                let holdings = &mut attachment.lost_holdings;
+                let resume = |holding: &mut Holding| {
+                    self.with_sender(|sender| sender.resume(&self.memory, *holding))
+                        .is_ok()
+                };
+                while holdings.pop_if(resume).is_some() {}
+                if subjects.is_empty() && holdings.is_empty() {
                     self.resume(attachment);
                 } else {
                     attachment.stage = Stage::Rewatching;
@@ -259,6 +268,7 @@ impl RdsSocket {
                 }
                 if attachment.token.replace(token).is_none() {
                     attachment.lost_watches = lock(&self.watched).iter().copied().collect();
+                    attachment.lost_holdings = lock(&self.holdings).iter().copied().collect();
                 }
                 if let Some(claim) = descriptors.next() {
                     attachment.claim = claim;
@@ -282,7 +292,9 @@ impl RdsSocket {
             }
             Ok(Reply::Denied(Denial::Exhausted(_))) => return None,
             Ok(Reply::Denied(denial)) => Ending::Incompatible(denial.to_string()),
-            Ok(Reply::Info(_)) => Ending::Incompatible("it answered another question".into()),
+            Ok(Reply::Info(_) | Reply::Listing(_)) => {
+                Ending::Incompatible("it answered another question".into())
+            }
             Err(Error::Protocol(why)) => Ending::Incompatible(why),
             Err(_) => return None,
         };

@@ -1,6 +1,7 @@
 //! The socket: binding, options and closing. Its other calls are in the modules beside this one.
 
 mod attachment;
+mod directory;
 mod doorbell;
 mod readiness;
 mod receive;
@@ -8,7 +9,7 @@ mod send;
 mod wait;
 mod watch;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,6 +18,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use rds_proto::datagram::SocketId;
+use rds_proto::local::question::{Holding, Question};
 use rds_proto::local::record::Subject;
 use rds_proto::local::{Reply, Request};
 
@@ -26,6 +28,7 @@ use self::readiness::Readiness;
 use self::receive::Inbox;
 pub use self::send::SendOptions;
 use self::wait::Patience;
+use crate::destination::{Named, Target};
 use crate::os::fork::ProcessMark;
 use crate::os::lifeline::Lifeline;
 use crate::os::{Mapping, Spinner, monotonic_nanos};
@@ -50,8 +53,8 @@ use crate::{DaemonClient, Error, Result, ToDestination};
 ///
 /// # When the daemon restarts
 ///
-/// The socket attaches to the next daemon by itself, with its port, options, watches and descriptor,
-/// and nothing is lost. Meanwhile calls wait, or would block. If the daemon's state was lost too, what
+/// The socket attaches to the next daemon by itself, with its port, options, watches, names, groups
+/// and descriptor, and nothing is lost. Meanwhile calls wait, or would block. If the daemon's state was lost too, what
 /// was on its way is reported as [`Unknown`](crate::Fate::Unknown).
 ///
 /// # Closing
@@ -65,7 +68,10 @@ pub struct RdsSocket {
     sender: Mutex<Sender>,
     inbox: Mutex<Inbox>,
     watched: Mutex<HashSet<Subject>>,
-    default_destination: Mutex<Option<SocketAddr>>,
+    holdings: Mutex<BTreeSet<Holding>>,
+    /// Until when each answer from a service's own host is used.
+    host_answers: Mutex<BTreeMap<Question, u64>>,
+    default_destination: Mutex<Option<Target>>,
     attachment: Mutex<Attachment>,
     lifeline: Lifeline,
     doorbell: Doorbell,
@@ -124,6 +130,8 @@ impl RdsSocket {
             sender: Mutex::default(),
             inbox: Mutex::default(),
             watched: Mutex::default(),
+            holdings: Mutex::default(),
+            host_answers: Mutex::default(),
             default_destination: Mutex::default(),
             attachment: Mutex::new(Attachment::new(path, token, memory_file, claim)),
             lifeline: Lifeline::open(&lifeline).map_err(Error::Io)?,
@@ -149,23 +157,42 @@ impl RdsSocket {
         SocketId::from_bits(self.id.load(Relaxed))
     }
 
-    /// The address that a send to `destination` would go to, and that reports would name.
+    /// The address that a send to `destination` would go to now, and that reports would name.
+    ///
+    /// For a service that is its holder's, which may take a wait even on a non-blocking socket. A
+    /// send to that address does not follow the name, and is not pinned to the holder. For a group
+    /// it is [`Mgid::addr`](crate::Mgid::addr), whether the group has members or not.
     #[inline]
     pub fn resolve(&self, destination: impl ToDestination) -> Result<SocketAddr> {
-        destination.resolve(self.addr.ip())
+        self.address_of(destination.resolve(self.addr.ip())?)
+    }
+
+    #[inline]
+    fn address_of(&self, target: Target) -> Result<SocketAddr> {
+        match target {
+            Target::Addr(addr) => Ok(addr),
+            Target::Named(Named::Group(group)) => Ok(group.mgid().addr()),
+            Target::Named(service) => Ok(self
+                .locate(&service, Patience::within(self.write_timeout()))?
+                .addr),
+        }
     }
 
     /// Sets where [`send`](Self::send) sends. As in Linux's RDS, nothing is sent, and datagrams
-    /// from other addresses still arrive.
+    /// from other addresses still arrive. A service is followed when it moves.
     pub fn connect(&self, destination: impl ToDestination) -> Result<()> {
         self.check_process()?;
-        *lock(&self.default_destination) = Some(self.resolve(destination)?);
+        *lock(&self.default_destination) = Some(destination.resolve(self.addr.ip())?);
         Ok(())
     }
 
-    /// The destination that [`connect`](Self::connect) set.
-    #[inline]
+    /// The address of the destination that [`connect`](Self::connect) set.
     pub fn peer_addr(&self) -> Result<SocketAddr> {
+        self.address_of(self.connected_target()?)
+    }
+
+    #[inline]
+    fn connected_target(&self) -> Result<Target> {
         self.check_process()?;
         lock(&self.default_destination).ok_or(Error::NotConnected)
     }

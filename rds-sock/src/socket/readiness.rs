@@ -142,7 +142,8 @@ impl Readiness {
 impl RdsSocket {
     /// A destination that has room again, after a non-blocking send to it failed. It never waits.
     ///
-    /// The descriptor stays readable until each such destination is taken here, or sent to.
+    /// The descriptor stays readable until each such destination is taken here, or sent to. The
+    /// socket's own address also stands for a service or a group that has been looked up, or moved.
     pub fn take_room(&self) -> Result<Option<SocketAddr>> {
         self.check_process()?;
         self.reattach()?;

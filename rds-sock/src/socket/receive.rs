@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use rds_proto::local::question::Holding;
 use rds_proto::local::record::Subject;
 
 use super::readiness::Ready;
@@ -46,10 +47,13 @@ impl Inbox {
 
     #[cold]
     fn set_aside(&mut self, memory: &Mapping, event: Event) -> Result<()> {
-        if self.events.len() >= MAX_UNREAD_EVENTS {
-            return Err(Error::TooManyEvents);
+        // A member that reads no events must not be stopped by one and the same gap.
+        if !(matches!(event, Event::Gap { .. }) && self.events.contains(&event)) {
+            if self.events.len() >= MAX_UNREAD_EVENTS {
+                return Err(Error::TooManyEvents);
+            }
+            self.events.push_back(event);
         }
-        self.events.push_back(event);
         self.ring.consume(memory);
         Ok(())
     }
@@ -179,6 +183,7 @@ impl RdsSocket {
                         len,
                         from,
                         sender: datagram.sender,
+                        group: datagram.group,
                     }
                 }
             };
@@ -204,9 +209,13 @@ impl RdsSocket {
     }
 
     fn end_spent_watch(&self, event: Event) {
-        if let Event::SocketClosed { addr, id } = event {
-            lock(&self.watched).remove(&Subject::Socket { addr, id });
-        }
+        match event {
+            Event::SocketClosed { addr, id } => {
+                lock(&self.watched).remove(&Subject::Socket { addr, id })
+            }
+            Event::ServiceLost(name) => lock(&self.holdings).remove(&Holding::Service { name }),
+            _ => false,
+        };
     }
 
     #[inline]

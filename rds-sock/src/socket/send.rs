@@ -10,6 +10,7 @@ use rds_proto::local::record::Terms;
 use super::readiness::Ready;
 use super::wait::{Attempt, FOR_ROOM, Patience, nanos};
 use super::{RdsSocket, lock};
+use crate::destination::{Named, Target};
 use crate::os::monotonic_nanos;
 use crate::shared::{FlushMark, SendBlock, Sender, SharedMemory, Threshold};
 use crate::{DatagramId, Error, Report, Result, ToDestination};
@@ -53,7 +54,9 @@ impl SendOptions {
 impl RdsSocket {
     /// Accepts `payload` as one datagram for `destination`, and returns its length.
     ///
-    /// It waits only if that destination has a send buffer's worth of datagrams on their way.
+    /// It waits only if that destination has a send buffer's worth of datagrams on their way, or
+    /// is a name that must be looked up. A datagram for a service is pinned to the socket that has
+    /// the name when it is accepted.
     #[inline]
     pub fn send_to(&self, payload: &[u8], destination: impl ToDestination) -> Result<usize> {
         self.send_with(payload, destination, SendOptions::new())?;
@@ -63,7 +66,14 @@ impl RdsSocket {
     /// Like [`send_to`](Self::send_to), for the destination that [`connect`](Self::connect) set.
     #[inline]
     pub fn send(&self, payload: &[u8]) -> Result<usize> {
-        self.send_to(payload, self.peer_addr()?)
+        let fill = |offset| self.memory.write(offset, payload);
+        self.send_filled(
+            self.connected_target()?,
+            payload.len(),
+            SendOptions::new(),
+            fill,
+        )?;
+        Ok(payload.len())
     }
 
     /// Like [`send_to`](Self::send_to), but on conditions, and returns the id that a report on the
@@ -75,8 +85,8 @@ impl RdsSocket {
         destination: impl ToDestination,
         options: SendOptions,
     ) -> Result<DatagramId> {
-        let destination = self.resolve(destination)?;
-        self.send_filled(destination, payload.len(), options, |offset| {
+        let target = destination.resolve(self.addr.ip())?;
+        self.send_filled(target, payload.len(), options, |offset| {
             self.memory.write(offset, payload)
         })
     }
@@ -92,8 +102,8 @@ impl RdsSocket {
         destination: impl ToDestination,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<DatagramId> {
-        let destination = self.resolve(destination)?;
-        self.send_filled(destination, len, SendOptions::new(), |offset| {
+        let target = destination.resolve(self.addr.ip())?;
+        self.send_filled(target, len, SendOptions::new(), |offset| {
             self.memory.lend_reserved(offset, len, fill)
         })
     }
@@ -148,7 +158,7 @@ impl RdsSocket {
     #[inline]
     fn send_filled(
         &self,
-        destination: SocketAddr,
+        target: Target,
         len: usize,
         options: SendOptions,
         fill: impl FnOnce(usize),
@@ -158,22 +168,76 @@ impl RdsSocket {
             return Err(Error::TooLarge(len));
         }
         let terms = self.terms(options);
-        let mut fill = Some(fill);
-        let mut try_send = |sender: &mut Sender| {
-            let permit = sender.reserve(&self.memory, destination, len, terms)?;
-            if let Some(fill) = fill.take() {
-                fill(permit.offset);
-            }
-            let id = sender.commit(&self.memory, permit);
-            sender.publish(&self.memory);
-            Ok(id)
+        let destination = match target {
+            Target::Addr(addr) => addr,
+            Target::Named(named) => return self.send_named(&named, len, terms, fill),
         };
-        let id = match self.is_attached().then(|| self.with_sender(&mut try_send)) {
-            Some(Ok(id)) => id,
+        let mut fill = Some(fill);
+        self.accept(destination, |sender| {
+            self.write(sender, destination, len, terms, &mut fill)
+        })
+    }
+
+    /// While the send waits for room, the name may move.
+    fn send_named(
+        &self,
+        named: &Named,
+        len: usize,
+        terms: Terms,
+        fill: impl FnOnce(usize),
+    ) -> Result<DatagramId> {
+        let mut fill = Some(fill);
+        loop {
+            let at = self.locate(named, self.write_patience())?;
+            let terms = Terms {
+                pin: at.id,
+                ..terms
+            };
+            let sent = self.accept(at.addr, |sender| {
+                match self.write(sender, at.addr, len, terms, &mut fill) {
+                    Err(_) if at.outdated.is_reached(&self.memory) => Ok(None),
+                    written => written.map(Some),
+                }
+            });
+            if matches!(sent, Err(Error::Congested(_))) {
+                self.await_room(self.addr, at.outdated);
+            }
+            if let Some(id) = sent? {
+                return Ok(id);
+            }
+        }
+    }
+
+    #[inline]
+    fn write(
+        &self,
+        sender: &mut Sender,
+        destination: SocketAddr,
+        len: usize,
+        terms: Terms,
+        fill: &mut Option<impl FnOnce(usize)>,
+    ) -> std::result::Result<DatagramId, SendBlock> {
+        let permit = sender.reserve(&self.memory, destination, len, terms)?;
+        if let Some(fill) = fill.take() {
+            fill(permit.offset);
+        }
+        let id = sender.commit(&self.memory, permit);
+        sender.publish(&self.memory);
+        Ok(id)
+    }
+
+    #[inline]
+    fn accept<T>(
+        &self,
+        destination: SocketAddr,
+        mut try_send: impl FnMut(&mut Sender) -> std::result::Result<T, SendBlock>,
+    ) -> Result<T> {
+        let sent = match self.is_attached().then(|| self.with_sender(&mut try_send)) {
+            Some(Ok(sent)) => sent,
             _ => self.wait_to_send(destination, self.write_patience(), try_send)?,
         };
         self.used_room(destination);
-        Ok(id)
+        Ok(sent)
     }
 
     /// Repeats `try_send` while there is patience. With none, the descriptor will tell of room.

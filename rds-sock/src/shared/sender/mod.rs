@@ -3,6 +3,7 @@
 //! The daemon must always be able to drain the ring, or one dead host would hold up every other. So
 //! the sender counts what each destination has unsettled, and decides before it writes.
 
+mod questions;
 mod take_over;
 
 use std::collections::HashMap;
@@ -10,10 +11,13 @@ use std::net::SocketAddr;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use rds_proto::cluster::Mgid;
 use rds_proto::codec::Field;
 use rds_proto::datagram::PREFIX_BYTES;
-use rds_proto::local::record::{ReportRecord, SendTag, Subject, Terms};
+use rds_proto::local::question::ANSWER_TAG;
+use rds_proto::local::record::{REPORT_TAG, ReportRecord, SendTag, Subject, Terms};
 
+use self::questions::Questions;
 use super::layout::{self, MAX_ROUTES, MAX_UNREAD_REPORTS, MAX_UNSETTLED_BYTES, Route};
 use super::{Consumer, Producer, Reservation, SharedMemory, Threshold};
 use crate::report::{DatagramId, Report, UnreadReports};
@@ -101,6 +105,7 @@ pub struct Sender {
     /// `sent_bytes` when the daemon was last asked to hurry for a small budget.
     hurried_at: u64,
     reports: UnreadReports,
+    questions: Questions,
     must_ring: bool,
 }
 
@@ -119,6 +124,7 @@ impl Default for Sender {
             settled_bytes: 0,
             hurried_at: 0,
             reports: UnreadReports::default(),
+            questions: Questions::default(),
             must_ring: false,
         }
     }
@@ -218,8 +224,12 @@ impl Sender {
 
     fn recheck_budgets(&mut self, memory: &impl SharedMemory, index: u16) -> Result<(), SendBlock> {
         let route = &mut self.routes[usize::from(index)];
-        let word = route.shared.settled_bytes();
+        let mut word = route.shared.settled_bytes();
         route.settled_bytes = memory.load(word, Acquire);
+        if Mgid::at(route.destination).is_some() {
+            word = route.shared.released_bytes();
+            route.settled_bytes = route.settled_bytes.max(memory.load(word, Acquire));
+        }
         if route.sent_bytes >= route.settled_bytes + self.budget_bytes {
             let at_least = route.sent_bytes - self.budget_bytes + 1;
             if self.budget_bytes < SMALL_BUDGET_BYTES && self.hurried_at != self.sent_bytes {
@@ -315,16 +325,22 @@ impl Sender {
         subject: Subject,
         wanted: bool,
     ) -> Result<(), Threshold> {
-        let reservation = self.ring.reserve(memory, Subject::BYTES)?;
-        memory.write(
-            reservation.offset,
-            &subject.to_bytes::<{ Subject::BYTES }>(),
-        );
         let tag = if wanted {
             SendTag::Watch
         } else {
             SendTag::Unwatch
         };
+        self.write_record(memory, tag, &subject.to_bytes::<{ Subject::BYTES }>())
+    }
+
+    fn write_record(
+        &mut self,
+        memory: &impl SharedMemory,
+        tag: SendTag,
+        body: &[u8],
+    ) -> Result<(), Threshold> {
+        let reservation = self.ring.reserve(memory, body.len())?;
+        memory.write(reservation.offset, body);
         self.ring.commit(memory, reservation, tag.to_bits());
         self.publish(memory);
         Ok(())
@@ -387,10 +403,16 @@ impl Sender {
     #[cold]
     fn drain_report_ring(&mut self, memory: &impl SharedMemory) {
         while let Ok(Some(record)) = self.report_ring.peek(memory) {
-            let bytes = memory.read_array::<{ ReportRecord::BYTES }>(record.offset);
-            if let Ok(report) = ReportRecord::from_bytes(&bytes) {
-                self.note_reported(memory, report);
-                self.reports.add(report);
+            match record.tag {
+                REPORT_TAG => {
+                    let bytes = memory.read_array::<{ ReportRecord::BYTES }>(record.offset);
+                    if let Ok(report) = ReportRecord::from_bytes(&bytes) {
+                        self.note_reported(memory, report);
+                        self.reports.add(report);
+                    }
+                }
+                ANSWER_TAG => self.questions.take_in(memory, record),
+                _ => {}
             }
             self.report_ring.advance(record);
         }

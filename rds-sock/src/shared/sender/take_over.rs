@@ -19,7 +19,8 @@ impl RouteState {
 impl Sender {
     /// Remembers a report until its datagrams are settled, so that none is ever given two fates.
     pub(super) fn note_reported(&mut self, memory: &impl SharedMemory, report: ReportRecord) {
-        let Some(&index) = self.route_of.get(&report.destination) else {
+        // One member's fate says nothing of the others'.
+        let (Some(&index), None) = (self.route_of.get(&report.destination), report.member) else {
             return;
         };
         let route = &mut self.routes[usize::from(index)];
@@ -90,6 +91,7 @@ impl Sender {
                         fate,
                         first,
                         count,
+                        member: None,
                     });
                 }
                 first = first.max(reported.end);
