@@ -8,9 +8,11 @@ use std::time::Duration;
 
 use clap::Parser;
 use rds_daemon::{Config, Daemon};
+use rds_sock::Name;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
 
+use crate::endpoint::Host;
 use crate::failure::{Failure, Result};
 use crate::units::parse_duration;
 use crate::wait::Interrupt;
@@ -43,6 +45,20 @@ pub struct Args {
     /// Serve an address other than loopback, with no authentication or encryption
     #[arg(long)]
     insecure: bool,
+
+    /// A member of the cluster to join, by name or address; may be repeated. It may be this host,
+    /// or not be up yet, and a name may stand for many [default: be a cluster that others may join]
+    #[arg(long, value_name = "HOST")]
+    join: Vec<Host>,
+
+    /// The cluster's name. Hosts with different names keep apart [default: none]
+    #[arg(long, value_name = "NAME")]
+    cluster: Option<Name>,
+
+    /// From 0 to 15: the node with the highest becomes the master
+    #[arg(long, value_name = "N", default_value_t = Config::default().priority,
+          value_parser = clap::value_parser!(u8).range(..=15))]
+    priority: u8,
 
     /// How long a peer that owes an answer may be silent before it is reported down, from 100ms
     /// to 1h [default: 1.5s]
@@ -84,6 +100,9 @@ impl Args {
         config.state_dir = self.state_dir;
         config.insecure = self.insecure;
         config.down_after = self.down_after.unwrap_or(config.down_after);
+        config.join = self.join.iter().map(|host| host.as_str().into()).collect();
+        config.cluster = self.cluster;
+        config.priority = self.priority;
         Ok(config)
     }
 }

@@ -68,6 +68,11 @@ impl Failure {
         self
     }
 
+    /// Adds what went wrong next. The first failure keeps the headline and the hint.
+    pub fn and_then(self, next: Self) -> Self {
+        self.caused_by(format!("then: {}", next.error))
+    }
+
     /// Says what was being attempted, and makes the former headline its cause.
     fn under(mut self, error: impl Display) -> Self {
         let cause = std::mem::replace(&mut self.error, error.to_string());

@@ -6,6 +6,7 @@ mod daemon;
 mod endpoint;
 mod failure;
 mod output;
+mod table;
 mod text;
 mod units;
 mod wait;

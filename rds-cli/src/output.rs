@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 use std::net::SocketAddr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use rds_sock::Group;
 use serde::Serialize;
 
 use crate::failure::{Failure, Result};
@@ -55,6 +56,8 @@ enum Style {
 #[derive(Serialize)]
 struct JsonDatagram<'a> {
     from: SocketAddr,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    group: Option<String>,
     bytes: usize,
     #[serde(flatten)]
     payload: JsonPayload<'a>,
@@ -84,13 +87,14 @@ impl DatagramPrinter {
         }
     }
 
-    pub fn print(&mut self, payload: &[u8], from: SocketAddr) -> Result<()> {
+    pub fn print(&mut self, payload: &[u8], from: SocketAddr, group: Option<Group>) -> Result<()> {
         let written = match self.style {
             Style::Exact => self.out.write_all(payload),
             Style::Escaped => write!(self.out, "{}", text::printable_payload(payload)),
             Style::Json => {
                 let datagram = JsonDatagram {
                     from,
+                    group: group.map(|group| group.to_string()),
                     bytes: payload.len(),
                     payload: match str::from_utf8(payload) {
                         Ok(text) => JsonPayload::Text(text),
@@ -103,6 +107,11 @@ impl DatagramPrinter {
         written
             .and_then(|()| self.out.write_all(self.terminator))
             .map_err(Failure::output)
+    }
+
+    /// Prints a line of JSON that is not a datagram, in its place among them.
+    pub fn print_json(&mut self, value: &impl Serialize) -> Result<()> {
+        writeln!(self.out, "{}", text::json(value)).map_err(Failure::output)
     }
 
     pub fn flush(&mut self) -> Result<()> {

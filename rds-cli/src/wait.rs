@@ -7,9 +7,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use rds_sock::RdsSocket;
+use rds_sock::{RdsSocket, Received};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -112,6 +112,21 @@ pub fn is_transient(error: &rds_sock::Error) -> bool {
     use io::ErrorKind::{Interrupted, TimedOut, WouldBlock};
     let is_verdict = matches!(error, rds_sock::Error::Undelivered(_));
     !is_verdict && matches!(error.kind(), Interrupted | TimedOut | WouldBlock)
+}
+
+/// Makes the calls that wait for the cluster give up at `deadline`.
+pub fn limit_calls(socket: &RdsSocket, deadline: Option<Instant>) -> Result<()> {
+    let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+    Ok(socket.set_write_timeout(left.map(|left| left.max(Duration::from_millis(1))))?)
+}
+
+/// Takes the next datagram or event from a non-blocking socket, if one is queued.
+pub fn try_receive(socket: &RdsSocket, buffer: &mut [u8]) -> Result<Option<Received>> {
+    match socket.receive(buffer) {
+        Ok(received) => Ok(Some(received)),
+        Err(error) if is_transient(&error) => Ok(None),
+        Err(error) => Err(error.into()),
+    }
 }
 
 /// Takes the next datagram, if one is queued.

@@ -1,17 +1,23 @@
 //! The arguments of `rds-cli`, and one module for each command.
 
 mod bench;
+mod cluster;
 mod demo;
 mod info;
+mod limits;
+mod names;
 mod ping;
 mod recv;
 mod send;
+mod watch;
 
 use std::path::PathBuf;
+use std::time::Instant;
 
 use clap::{Parser, Subcommand};
-use rds_sock::RdsSocket;
+use rds_sock::{Cluster, RdsSocket};
 
+use self::names::Names;
 use crate::failure::Result;
 use crate::output::{Format, notice};
 
@@ -48,6 +54,16 @@ enum Command {
     Ping(ping::Args),
     /// Show the daemon's sockets, sessions and counters
     Info(info::Args),
+    /// List the cluster's hosts
+    Nodes(cluster::NodesArgs),
+    /// List the ways from this host to another, and which is in use
+    Paths(cluster::PathsArgs),
+    /// List the registered names, and the sockets that have them
+    Services,
+    /// List the groups, and the hosts that are in them
+    Groups,
+    /// Print a line whenever a node comes or goes, or a group is created or deleted
+    Watch(watch::Args),
     /// Measure throughput and latency
     #[command(subcommand)]
     Bench(bench::Command),
@@ -69,6 +85,11 @@ impl Cli {
             Command::Recv(args) => recv::run(args, globals),
             Command::Ping(args) => ping::run(args, globals),
             Command::Info(args) => info::run(args, globals),
+            Command::Nodes(args) => cluster::nodes(args, globals),
+            Command::Paths(args) => cluster::paths(args, globals),
+            Command::Services => cluster::services(globals),
+            Command::Groups => cluster::groups(globals),
+            Command::Watch(args) => watch::run(args, globals),
             Command::Bench(command) => bench::run(command, globals),
             Command::Demo => demo::run(globals.format()),
             Command::DemoDaemon(args) => demo::run_daemon(args),
@@ -93,9 +114,15 @@ impl Globals {
         }?)
     }
 
-    /// Binds `port` and prints the line that scripts wait for.
-    fn listen(&self, port: u16) -> Result<RdsSocket> {
+    fn cluster(&self) -> Result<Cluster> {
+        let path = self.socket.as_ref();
+        Ok(path.map_or_else(Cluster::connect, Cluster::connect_at)?)
+    }
+
+    /// Binds `port`, takes `names` before `deadline`, and prints the line that scripts wait for.
+    fn listen(&self, port: u16, names: &Names, deadline: Option<Instant>) -> Result<RdsSocket> {
         let socket = self.bind(port)?;
+        names.take(&socket, deadline)?;
         notice(format_args!("listening on {}", socket.local_addr()));
         Ok(socket)
     }

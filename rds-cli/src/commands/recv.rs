@@ -1,15 +1,19 @@
 //! `rds-cli recv`: prints every datagram that it takes.
 
+use std::fmt;
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use humantime::format_duration;
-use rds_sock::{MAX_DATAGRAM_BYTES, RdsSocket};
+use rds_sock::{Event, MAX_DATAGRAM_BYTES, Name, RdsSocket, Received};
+use serde::Serialize;
 
 use super::Globals;
+use super::limits::Limits;
+use super::names::Names;
 use crate::absence::Absence;
 use crate::failure::{Failure, Result};
-use crate::output::DatagramPrinter;
-use crate::units::{counted, grouped, parse_duration};
+use crate::output::{DatagramPrinter, notice};
+use crate::units::parse_duration;
 use crate::wait::{self, Interrupt};
 
 /// How long to go on emptying the queue when it is time to stop, if senders keep it filled.
@@ -36,62 +40,62 @@ pub struct Args {
     /// Print no newline after each datagram
     #[arg(long)]
     raw: bool,
+
+    #[command(flatten)]
+    names: Names,
+
+    /// With --json: also print an object for each gap and lost name, in its place among the datagrams
+    #[arg(long)]
+    events: bool,
 }
 
 pub fn run(args: Args, globals: &Globals) -> Result<()> {
+    if args.events && !globals.json {
+        return Err(Failure::usage("--events needs --json")
+            .hint("without it, gaps and lost names are told on standard error"));
+    }
     let interrupt = Interrupt::catch()?;
-    let socket = globals.listen(args.port)?;
+    let limits = Limits::start(args.count, args.timeout, &interrupt);
+    let socket = globals.listen(args.port, &args.names, limits.deadline)?;
+    socket.set_nonblocking(true)?;
     let mut receiver = Receiver {
         socket: &socket,
+        args: &args,
         printer: DatagramPrinter::new(globals.format(), args.raw),
         buffer: vec![0; MAX_DATAGRAM_BYTES],
-        wanted: args.count,
-        received: 0,
+        limits,
         absence: Absence::default(),
     };
-    let deadline = args.timeout.map(|timeout| Instant::now() + timeout);
     let outcome = receiver
-        .print_until(&interrupt, deadline)
+        .print_until_limit(&interrupt)
         .and_then(|()| receiver.print_queued());
     receiver.printer.flush()?;
     outcome?;
 
-    let received = receiver.received;
-    let Some(wanted) = args.count.filter(|&wanted| received < wanted) else {
-        return Ok(());
-    };
-    let shortfall = Failure::new(format!(
-        "received {} of {}",
-        grouped(received),
-        counted(wanted, "datagram")
-    ));
-    Err(receiver.absence.explain(match args.timeout {
-        Some(timeout) if !interrupt.is_raised() => shortfall
-            .caused_by(format!("the timeout of {} ended", format_duration(timeout)))
-            .hint(format!(
-                "check that the sender names {}, or raise --timeout",
-                socket.local_addr()
-            )),
-        _ => shortfall.caused_by("interrupted"),
-    }))
+    let addr = socket.local_addr();
+    let hint = format!("check that the sender names {addr}, or raise --timeout");
+    match receiver.limits.shortfall("datagram", &hint) {
+        Some(failure) => Err(receiver.absence.explain(failure)),
+        None => Ok(()),
+    }
 }
 
 struct Receiver<'a> {
     socket: &'a RdsSocket,
+    args: &'a Args,
     printer: DatagramPrinter,
     buffer: Vec<u8>,
-    wanted: Option<u64>,
-    received: u64,
+    limits: Limits<'a>,
     absence: Absence,
 }
 
 impl Receiver<'_> {
-    fn print_until(&mut self, interrupt: &Interrupt, deadline: Option<Instant>) -> Result<()> {
-        while self.wants_more() && !interrupt.is_raised() && !wait::has_passed(deadline) {
+    fn print_until_limit(&mut self, interrupt: &Interrupt) -> Result<()> {
+        while self.limits.may_wait() {
             if self.print_one()?.is_none() {
                 self.printer.flush()?;
                 self.absence.observe(self.socket);
-                interrupt.sleep_on(self.socket, deadline)?;
+                interrupt.sleep_on(self.socket, self.limits.deadline)?;
             }
         }
         Ok(())
@@ -102,7 +106,7 @@ impl Receiver<'_> {
         let limit = Instant::now() + DRAIN_LIMIT;
         let mut printed_bytes = 0;
         let mut refill_by = None;
-        while self.wants_more() && Instant::now() < limit {
+        while self.limits.wants_more() && Instant::now() < limit {
             if let Some(len) = self.print_one()? {
                 printed_bytes += len + 1;
                 refill_by = None;
@@ -116,17 +120,75 @@ impl Receiver<'_> {
         Ok(())
     }
 
-    fn wants_more(&self) -> bool {
-        Some(self.received) != self.wanted
+    /// Prints the next datagram, if one is queued, and returns its length. Events before it are told.
+    fn print_one(&mut self) -> Result<Option<usize>> {
+        loop {
+            match wait::try_receive(self.socket, &mut self.buffer)? {
+                None => return Ok(None),
+                Some(Received::Event(event)) => self.tell(event)?,
+                Some(Received::Datagram {
+                    len, from, group, ..
+                }) => {
+                    let group = group.map(|mgid| self.args.names.group(mgid));
+                    self.printer.print(&self.buffer[..len], from, group)?;
+                    self.limits.received += 1;
+                    return Ok(Some(len));
+                }
+            }
+        }
     }
 
-    /// Prints the next datagram, if one is queued, and returns its length.
-    fn print_one(&mut self) -> Result<Option<usize>> {
-        let Some((payload, from)) = wait::try_recv(self.socket, &mut self.buffer)? else {
-            return Ok(None);
+    fn tell(&mut self, event: Event) -> Result<()> {
+        let news = match event {
+            Event::Gap { group, from } => News::Gap {
+                group: self.args.names.group(group).to_string(),
+                host: Some(from).filter(|&from| from != self.socket.local_addr().ip()),
+            },
+            Event::ServiceLost(name) => News::ServiceLost { name },
+            Event::Missed => News::Missed,
+            _ => return Ok(()),
         };
-        self.printer.print(payload, from)?;
-        self.received += 1;
-        Ok(Some(payload.len()))
+        if self.args.events {
+            self.printer.print_json(&news)?;
+        }
+        // Where both outputs go to one place, the remark keeps its place among the datagrams.
+        self.printer.flush()?;
+        notice(news);
+        Ok(())
+    }
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum News {
+    /// With no host, any sender's datagrams may be missing.
+    Gap {
+        group: String,
+        host: Option<IpAddr>,
+    },
+    ServiceLost {
+        name: Name,
+    },
+    Missed,
+}
+
+impl fmt::Display for News {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Gap { group, host } => {
+                let host = host.map_or("any host".into(), |host| host.to_string());
+                write!(
+                    f,
+                    "gap in group/{group}: datagrams from {host} may be missing here"
+                )
+            }
+            Self::ServiceLost { name } => {
+                write!(
+                    f,
+                    "lost service/{name}: another socket had the name too, and keeps it"
+                )
+            }
+            Self::Missed => f.write_str("a gap or a lost name may have gone untold here"),
+        }
     }
 }

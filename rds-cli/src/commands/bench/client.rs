@@ -12,6 +12,7 @@ use super::control::{Control, Count};
 use super::measurement::Measurement;
 use super::payload::{self, Payload};
 use crate::absence::Absence;
+use crate::endpoint::Target;
 use crate::failure::{Failure, Result};
 use crate::units::{counted, grouped};
 use crate::wait::{self, Interrupt};
@@ -27,18 +28,16 @@ const BURST_BYTES: usize = 256 << 10;
 
 pub struct Client<'a> {
     socket: &'a RdsSocket,
-    server: SocketAddr,
+    server: Target,
+    /// The servers that have taken up the run, and not yet sent their count.
+    counting: Vec<SocketAddr>,
     interrupt: &'a Interrupt,
     buffer: Vec<u8>,
     absence: Absence,
 }
 
 impl<'a> Client<'a> {
-    pub fn new(
-        socket: &'a RdsSocket,
-        server: SocketAddr,
-        interrupt: &'a Interrupt,
-    ) -> Result<Self> {
+    pub fn new(socket: &'a RdsSocket, server: Target, interrupt: &'a Interrupt) -> Result<Self> {
         socket.set_read_timeout(Some(SLICE))?;
         socket.set_write_timeout(Some(SLICE))?;
         // What is queued when a run is abandoned would only disturb the next.
@@ -46,6 +45,7 @@ impl<'a> Client<'a> {
         Ok(Self {
             socket,
             server,
+            counting: Vec::new(),
             interrupt,
             buffer: vec![0; MAX_DATAGRAM_BYTES],
             absence: Absence::default(),
@@ -82,7 +82,7 @@ impl<'a> Client<'a> {
             let datagram = payload.numbered(sequence);
             let sent_at = Instant::now();
             self.send(datagram)?;
-            let echo = self.recv()?;
+            let (echo, _) = self.recv()?;
             let now = Instant::now();
             if !payload::is_intact(echo, size, sequence) {
                 return Err(Failure::new(format!(
@@ -104,57 +104,67 @@ impl<'a> Client<'a> {
 
     /// The exchange also opens the session, which keeps the handshake out of the figures.
     fn start(&mut self, size: usize, echo: bool) -> Result<()> {
-        if self.ask(Control::Start { size, echo })? != Some(Control::Ready) {
-            let error = format!("{} answers, but not as a benchmark server", self.server);
-            return Err(Failure::new(error).hint(self.how_to_serve()));
+        self.send(&Control::Start { size, echo }.encode())?;
+        match self.recv_control()? {
+            (Some(Control::Ready), server) => self.counting = vec![server],
+            (_, other) => return Err(self.not_a_server(other)),
         }
         Ok(())
     }
 
+    fn not_a_server(&self, other: SocketAddr) -> Failure {
+        Failure::new(format!("{other} answers, but not as a benchmark server"))
+            .hint(self.how_to_serve())
+    }
+
     fn how_to_serve(&self) -> String {
-        let (host, port) = (self.server.ip(), self.server.port());
-        format!("run `rds-cli bench serve {port}` on {host}")
-    }
-
-    fn finish(&mut self, sent: u64) -> Result<Count> {
-        let Some(Control::Counted(count)) = self.ask(Control::Finish)? else {
-            return Err(Failure::new(format!(
-                "{} did not send its count",
-                self.server
-            )));
-        };
-        if count.received != sent || count.wrong != 0 {
-            return Err(
-                Failure::new("the stream did not arrive as it was sent").caused_by(format!(
-                    "of {}, the server received {}, and found {} damaged or out of place",
-                    counted(sent, "datagram"),
-                    grouped(count.received),
-                    grouped(count.wrong)
-                )),
-            );
+        match self.server {
+            Target::Addr(addr) => {
+                format!("run `rds-cli bench serve {}` on {}", addr.port(), addr.ip())
+            }
+            _ => "run `rds-cli bench serve 0 --group NAME` on each member".into(),
         }
-        Ok(count)
     }
 
-    fn ask(&mut self, request: Control) -> Result<Option<Control>> {
-        self.send(&request.encode())?;
-        self.recv().map(Control::decode)
+    /// Checks every server's count, and returns the slowest's.
+    fn finish(&mut self, sent: u64) -> Result<Count> {
+        self.send(&Control::Finish.encode())?;
+        let mut slowest = Count::default();
+        while !self.counting.is_empty() {
+            match self.recv_control()? {
+                // The run began when the first member of a group was ready.
+                (Some(Control::Ready), member) => self.counting.push(member),
+                (Some(Control::Counted(count)), server) => {
+                    check_count(count, sent, server)?;
+                    self.counting.retain(|&other| other != server);
+                    slowest = std::cmp::max_by_key(slowest, count, |count| count.elapsed);
+                }
+                (_, other) => return Err(self.not_a_server(other)),
+            }
+        }
+        Ok(slowest)
+    }
+
+    fn recv_control(&mut self) -> Result<(Option<Control>, SocketAddr)> {
+        let (datagram, from) = self.recv()?;
+        Ok((Control::decode(datagram), from))
     }
 
     fn send(&mut self, datagram: &[u8]) -> Result<()> {
         let mut waited = Duration::ZERO;
-        while let Err(error) = self.socket.send_to(datagram, self.server) {
+        while let Err(error) = self.server.send(self.socket, datagram) {
             self.keep_waiting(error, &mut waited)?;
         }
         Ok(())
     }
 
-    fn recv(&mut self) -> Result<&[u8]> {
+    fn recv(&mut self) -> Result<(&[u8], SocketAddr)> {
         let mut waited = Duration::ZERO;
         loop {
             match self.socket.recv_from(&mut self.buffer) {
-                Ok((len, from)) if from == self.server => return Ok(&self.buffer[..len]),
-                Ok(_stranger) => {}
+                Ok((_, stranger)) if matches!(self.server, Target::Addr(addr) if addr != stranger) =>
+                    {}
+                Ok((len, from)) => return Ok((&self.buffer[..len], from)),
                 Err(error) => self.keep_waiting(error, &mut waited)?,
             }
         }
@@ -174,12 +184,10 @@ impl<'a> Client<'a> {
         if *waited < SILENCE_LIMIT {
             return Ok(());
         }
-        let (server, limit) = (self.server, format_duration(SILENCE_LIMIT));
+        let (server, limit) = (&self.server, format_duration(SILENCE_LIMIT));
         Err(
-            Failure::new(format!("{server} has been silent for {limit}")).hint(format!(
-                "`rds-cli ping {}` shows whether its host answers",
-                server.ip()
-            )),
+            Failure::new(format!("{server} has been silent for {limit}"))
+                .hint(server.how_to_check()),
         )
     }
 
@@ -187,8 +195,29 @@ impl<'a> Client<'a> {
     fn check(&self) -> Result<()> {
         self.interrupt.check()?;
         match self.socket.take_report()? {
-            Some(report) => Err(Failure::new(report).hint(self.how_to_serve())),
+            Some(report) => Err(match report.member() {
+                Some(member) => {
+                    Failure::new(format!("{member} in {}: {}", self.server, report.fate()))
+                        .hint(self.server.how_to_check())
+                }
+                None => Failure::new(report).hint(self.how_to_serve()),
+            }),
             None => Ok(()),
         }
     }
+}
+
+fn check_count(count: Count, sent: u64, server: SocketAddr) -> Result<()> {
+    if count.received == sent && count.wrong == 0 {
+        return Ok(());
+    }
+    Err(Failure::new(format!(
+        "the stream did not arrive as it was sent, at {server}"
+    ))
+    .caused_by(format!(
+        "of {}, the server received {}, and found {} damaged or out of place",
+        counted(sent, "datagram"),
+        grouped(count.received),
+        grouped(count.wrong)
+    )))
 }

@@ -13,8 +13,9 @@ pub use self::client::Client;
 pub use self::measurement::Measurement;
 pub use self::server::serve;
 use super::Globals;
-use crate::endpoint::Destination;
-use crate::failure::{Context, Result};
+use super::names::Names;
+use crate::endpoint::{Destination, Target};
+use crate::failure::{Context, Failure, Result};
 use crate::units::{parse_datagram_size, parse_duration};
 use crate::wait::{Interrupt, STOP_SIGNALS};
 
@@ -24,6 +25,9 @@ pub enum Command {
     Serve {
         /// The port to bind, or 0 for any free one
         port: u16,
+
+        #[command(flatten)]
+        names: Names,
     },
     /// Send as fast as the server takes them, and print the rate that it saw
     Stream(RunArgs),
@@ -33,7 +37,7 @@ pub enum Command {
 
 #[derive(Debug, clap::Args)]
 pub struct RunArgs {
-    /// HOST:PORT of a `bench serve`
+    /// HOST:PORT, service/NAME or service/NAME@HOST of a `bench serve`; for `stream`, also group/NAME
     dest: Destination,
 
     /// The size of each datagram, from 0 to 1MiB
@@ -47,17 +51,24 @@ pub struct RunArgs {
 
 pub fn run(command: Command, globals: &Globals) -> Result<()> {
     match command {
-        Command::Serve { port } => {
+        Command::Serve { port, names } => {
             // The server has nothing to save, so a signal may end it wherever it is.
             for signal in STOP_SIGNALS {
                 signal_hook::flag::register_conditional_shutdown(signal, 0, Arc::new(true.into()))
                     .context("cannot catch signals")?;
             }
-            match serve(&globals.listen(port)?)? {}
+            match serve(&globals.listen(port, &names, None)?)? {}
         }
         Command::Stream(args) => measure(&args, globals, |client| {
             client.stream(args.size, args.duration)
         }),
+        Command::Pingpong(RunArgs {
+            dest: Destination::Group(group),
+            ..
+        }) => Err(
+            Failure::usage(format!("cannot time a round trip to group/{group}"))
+                .hint("name one server, or use `bench stream`"),
+        ),
         Command::Pingpong(args) => measure(&args, globals, |client| {
             client.pingpong(args.size, args.duration)
         }),
@@ -70,7 +81,11 @@ fn measure(
     run: impl FnOnce(&mut Client) -> Result<Measurement>,
 ) -> Result<()> {
     let socket = globals.bind(0)?;
-    let server = args.dest.resolve(&socket)?;
+    let server = match args.dest.resolve(&socket)? {
+        // A run belongs to the server that counts it, so it cannot follow a name.
+        Target::Service { text, .. } => Target::Addr(socket.resolve(text)?),
+        target => target,
+    };
     let interrupt = Interrupt::catch()?;
     let measurement = run(&mut Client::new(&socket, server, &interrupt)?)?;
     globals.format().print(&measurement)

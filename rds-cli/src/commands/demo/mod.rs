@@ -18,6 +18,7 @@ pub use self::cluster::{DAEMON_COMMAND, DaemonArgs, run_daemon};
 use self::ordeal::Fault;
 use self::relay::Relay;
 use super::bench::{self, Client, Measurement};
+use crate::endpoint::Target;
 use crate::failure::{Context, Result};
 use crate::output::{Format, notice};
 use crate::wait::Interrupt;
@@ -104,7 +105,11 @@ fn run_benchmarks(cluster: &mut Cluster, interrupt: &Interrupt, format: Format) 
     let [sender, receiver] = &cluster.nodes;
     let client_socket = RdsSocket::bind_at(&sender.socket, 0)?;
     let server_socket = RdsSocket::bind_at(&receiver.socket, 0)?;
-    let mut client = Client::new(&client_socket, server_socket.local_addr(), interrupt)?;
+    let mut client = Client::new(
+        &client_socket,
+        Target::Addr(server_socket.local_addr()),
+        interrupt,
+    )?;
     // It ends with this process. Should it fail sooner, the client's datagrams are refused.
     thread::spawn(move || bench::serve(&server_socket));
 

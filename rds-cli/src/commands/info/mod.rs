@@ -2,16 +2,15 @@
 
 mod view;
 
-use std::io::Write;
 use std::time::Duration;
 
 use rds_sock::DaemonClient;
-use tabwriter::TabWriter;
 
 use self::view::{Node, Session, Socket};
 use super::Globals;
 use crate::failure::Result;
 use crate::output::{Format, print_line};
+use crate::table::{or_dash, table};
 use crate::text::{json, printable};
 use crate::units::{Micros, bytes, grouped};
 
@@ -117,27 +116,4 @@ fn sessions(sessions: &[Session]) -> String {
 fn counters<'a>(counters: impl Iterator<Item = (&'a String, &'a u64)>) -> String {
     let rows = counters.map(|(name, &value)| [name.clone(), grouped(value)]);
     table(["COUNTER", "VALUE"], rows).unwrap_or("Every counter is zero.".into())
-}
-
-fn or_dash(value: Option<impl ToString>) -> String {
-    value.map_or("-".into(), |value| value.to_string())
-}
-
-/// Aligned columns, or nothing if there is no row.
-fn table<const N: usize>(
-    header: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
-) -> Option<String> {
-    let rows: Vec<_> = rows
-        .map(|row| row.map(|cell| printable(&cell)).join("\t"))
-        .collect();
-    if rows.is_empty() {
-        return None;
-    }
-    let mut aligned = Vec::new();
-    let mut writer = TabWriter::new(&mut aligned);
-    write!(writer, "{}\n{}", header.join("\t"), rows.join("\n"))
-        .and_then(|()| writer.flush())
-        .expect("a Vec takes any write");
-    Some(String::from_utf8_lossy(&aligned).into_owned())
 }

@@ -1,6 +1,9 @@
 //! `rds-cli send`: from arguments, a file or standard input to datagrams.
 
+mod answers;
+mod failures;
 mod lines;
+mod lookout;
 mod sender;
 
 use std::ffi::OsString;
@@ -25,7 +28,8 @@ use crate::units::{bytes, parse_duration};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// HOST:PORT, where HOST is a name, an IPv4 address or [an IPv6 address]
+    /// HOST:PORT, service/NAME, service/NAME@HOST or group/NAME, where HOST is a name, an IPv4
+    /// address or [an IPv6 address]
     dest: Destination,
 
     /// The datagram [default: one for each line of standard input, without its newline]
@@ -43,7 +47,7 @@ pub struct Args {
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     timeout: Option<Duration>,
 
-    /// Wait for an answer to each datagram, and print it
+    /// Wait for an answer to each datagram, and print it; from a group, the first
     #[arg(long)]
     reply: bool,
 }
@@ -54,18 +58,26 @@ pub fn run(args: Args, globals: &Globals) -> Result<()> {
         None => args.text.map(OsString::into_vec),
     };
     let socket = globals.bind(args.from.unwrap_or(0))?;
-    let destination = args.dest.resolve(&socket)?;
+    let target = args.dest.resolve(&socket)?;
     let format = globals.format();
     let printer = args.reply.then(|| DatagramPrinter::new(format, false));
 
-    let mut sender = Sender::new(socket, destination, args.timeout, printer)?;
+    let mut sender = Sender::new(
+        socket,
+        target,
+        args.timeout,
+        printer,
+        globals.socket.clone(),
+    )?;
     let fed = match single {
         Some(datagram) => sender.send(&datagram),
         None => send_lines(&mut sender),
     };
     // Bad input does not excuse us from seeing the earlier datagrams through.
-    let receipt = sender.finish()?;
-    fed?;
+    let receipt = match (sender.finish(), fed) {
+        (Err(undelivered), Err(unsent)) => Err(undelivered.and_then(unsent)),
+        (finished, fed) => fed.and(finished),
+    }?;
     match format {
         Format::Json => print_line(text::json(&receipt)),
         Format::Text => Ok(()),
