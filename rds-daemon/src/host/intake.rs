@@ -223,9 +223,13 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
                         self.fan_out(fanout, record, claim, budget)?;
                         continue;
                     }
-                    let Some(flow) = socket.flows.on_route(route).next() else {
-                        self.open_route(id, route, claim)?;
-                        continue;
+                    let open = socket.flows.on_route(route).next();
+                    let flow = match open {
+                        Some(flow) => flow,
+                        None => match self.open_route(id, route, claim)? {
+                            Some(flow) => flow,
+                            None => continue,
+                        },
                     };
                     let outcome = self.take_datagrams(id, flow, record, claim, budget);
                     self.stir(flow);
@@ -246,7 +250,13 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         }
     }
 
-    fn open_route(&mut self, id: SocketId, index: u16, claim: Claim) -> Result<(), Stop> {
+    /// Gives the route a flow, or if it leads to a group a fan-out.
+    fn open_route(
+        &mut self,
+        id: SocketId,
+        index: u16,
+        claim: Claim,
+    ) -> Result<Option<FlowId>, Stop> {
         let route = Route::at(index).ok_or(corrupt("route", index.into()))?;
         let socket = self.sockets.get(&id).ok_or(Stop::Empty)?;
         let memory = &socket.rings.as_ref().ok_or(Stop::Empty)?.memory;
@@ -274,14 +284,10 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             (socket.flows.0.len() * crate::store::BLOCK_BYTES) as u64,
         ));
         self.store.check_room(0, claim)?;
-        if let Some(group) = group {
-            return self.open_fanout(source, group, claim);
+        match group {
+            Some(group) => self.open_fanout(source, group, claim).map(|()| None),
+            None => Ok(Some(self.new_flow(source, destination, claim)?)),
         }
-        // It is removed again if it stays empty.
-        let flow = self.new_flow(source, destination, claim)?;
-        self.flows.change(flow);
-        self.note_progress(flow, 0);
-        Ok(())
     }
 
     /// Copies `record` to its flow, and the records after it that have the same tag.

@@ -181,7 +181,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
         self.sessions.serve_due(&mut self.host, hca);
         self.host.commit();
         hca.flush(now);
-        self.expected_by = self.own_deadline();
+        self.expected_by = self.own_deadline().map(|at| at.max(now));
         worked
     }
 

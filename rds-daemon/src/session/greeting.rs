@@ -59,11 +59,12 @@ impl Stream {
                 "it claims more unacknowledged bytes than a session may have",
             ));
         }
+        let lost_runs = !self.saved.log.is_empty();
         if hello.session != self.saved.peer_id {
             self.reset(host)?;
             if self.saved.peer_id != 0 {
                 host.counters.sessions_reset += 1;
-                host.note_session_reset(self.peer());
+                host.note_session_reset(self.peer(), lost_runs);
             }
             self.saved.peer_id = hello.session;
         }
@@ -94,7 +95,7 @@ impl Stream {
                 // Under a new id the next connection makes the peer start from zero too.
                 self.reset(host)?;
                 host.counters.sessions_reset += 1;
-                host.note_session_reset(self.peer());
+                host.note_session_reset(self.peer(), lost_runs);
                 (self.saved.id, self.saved.peer_id) = (host.random.u64(1..), 0);
                 Err(Failure::LostState)
             }

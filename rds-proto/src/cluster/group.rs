@@ -73,9 +73,13 @@ impl Field for Mgid {
 
     fn get(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
         let addr = Ipv6Addr::from_bits(reader.get()?);
+        let (what, byte) = match addr.octets() {
+            [0xff, flags, ..] => ("byte of an MGID's flags", flags),
+            [first, ..] => ("first byte of an MGID", first),
+        };
         Self::try_from(addr).map_err(|_| DecodeError::Invalid {
-            what: "start of an MGID",
-            value: addr.segments()[0].into(),
+            what,
+            value: byte.into(),
         })
     }
 }

@@ -79,12 +79,14 @@ impl RdsSocket {
     fn hold(&self, holding: Holding) -> Result<()> {
         self.check_process()?;
         // First, so that it is taken back if the daemon loses its state just after granting it.
-        lock(&self.holdings).insert(holding);
+        let is_new = lock(&self.holdings).insert(holding);
         let question = Question::Hold { holding };
         match self.ask_once(&question)? {
             Answer::Done => Ok(()),
             refusal => {
-                lock(&self.holdings).remove(&holding);
+                if is_new || refusal != Answer::TooMany {
+                    lock(&self.holdings).remove(&holding);
+                }
                 Err(self.explain(refusal, &question))
             }
         }

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
+use rds_proto::cluster::Mgid;
 use rds_proto::datagram::{MAX_DATAGRAM_BYTES, SocketId};
 use rds_proto::local::record::Terms;
 
@@ -116,12 +117,14 @@ impl RdsSocket {
             return Ok(0);
         };
         self.send_to(payload.as_ref(), destination)?;
+        // Another group than the first's would have to be looked up.
+        let is_known = |to: &SocketAddr| to == destination || Mgid::at(*to).is_none();
         let terms = self.terms(SendOptions::new());
         let more = self.with_sender(|sender| {
             let accept = |(payload, destination): &(P, SocketAddr)| {
                 let payload =
                     Some(payload.as_ref()).filter(|payload| payload.len() <= MAX_DATAGRAM_BYTES)?;
-                let destination = self.resolve(destination).ok()?;
+                let destination = self.resolve(destination).ok().filter(is_known)?;
                 let permit = sender
                     .reserve(&self.memory, destination, payload.len(), terms)
                     .ok()?;

@@ -177,7 +177,11 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             .map_err(|NoRoster| Stop::StoreFull)?;
         match roster.is_known {
             true => Ok(roster.is_empty().then_some(Refusal::EmptyGroup)),
-            false if now - roster.opened_at < MASTER_WAIT => Err(Stop::Unresolved),
+            false if now - roster.opened_at < MASTER_WAIT => {
+                // This keeps the roster open, even if it turns out to be empty.
+                self.note_sending(group);
+                Err(Stop::Unresolved)
+            }
             false => Ok(Some(Refusal::NoMaster)),
         }
     }

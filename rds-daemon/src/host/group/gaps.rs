@@ -51,10 +51,6 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         let (Some(group), to) = (flow.saved.group, flow.saved.destination) else {
             return false;
         };
-        // A void would end the datagram that is half sent.
-        if flow.saved.fragment_left > 0 {
-            return false;
-        }
         let passed_over = flow.saved.passed_over;
         if passed_over && let Some(flow) = self.flows.change(id) {
             flow.saved.passed_over = false;
@@ -78,8 +74,9 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         }
     }
 
-    /// `peer` has forgotten its session with us, and so may have lost datagrams and gaps either way.
-    pub fn note_session_reset(&mut self, peer: IpAddr) {
+    /// `peer` has forgotten its session with us, and perhaps datagrams that it had for us.
+    /// `lost_runs` means that some of ours were unacknowledged, among which there may be gaps.
+    pub fn note_session_reset(&mut self, peer: IpAddr, lost_runs: bool) {
         let ports: Vec<_> = (self.groups.values_mut())
             .filter_map(|local| local.senders.remove(&peer).then_some(local.port))
             .collect();
@@ -91,7 +88,8 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
                 leg.outlived_member = true;
             }
         }
-        for group in self.rosters.groups_at(peer).collect::<Vec<_>>() {
+        let groups = self.rosters.groups_at(peer).filter(|_| lost_runs);
+        for group in groups.collect::<Vec<_>>() {
             self.owe_gap(group, peer);
         }
     }
