@@ -24,7 +24,8 @@ use crate::wait::Interrupt;
 #[derive(Debug, Parser)]
 #[command(name = "rdsd", version)]
 pub struct Args {
-    /// This host's address in the cluster [default: 127.0.0.1]
+    /// This host's address in the cluster. Repeat it, up to 4 in all, with the host's addresses on
+    /// other networks, which take over when a path fails [default: 127.0.0.1]
     #[arg(long, value_name = "IP")]
     addr: Vec<IpAddr>,
 
@@ -84,16 +85,9 @@ impl Args {
 
     fn into_config(self) -> Result<Config> {
         let mut config = Config::default();
-        match self.addr[..] {
-            [] => {}
-            [addr] => config.addr = addr,
-            [first, second, ..] => {
-                return Err(
-                    Failure::usage(format!("cannot serve both {first} and {second}"))
-                        .caused_by("this version has no alternate paths")
-                        .hint("give --addr once, with the address that other hosts send to"),
-                );
-            }
+        if let [identity, alternates @ ..] = &self.addr[..] {
+            config.addr = *identity;
+            config.alternate_addrs = alternates.to_vec();
         }
         config.port = self.port;
         config.socket = self.socket;

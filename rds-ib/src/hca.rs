@@ -32,6 +32,7 @@ pub struct LookupId(pub(crate) u64);
 /// Who asked a lookup, and so where its answer goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Inquirer {
+    pub(crate) port: u8,
     pub(crate) from: SocketAddr,
     pub(crate) transaction: u64,
     pub(crate) request_id: u32,

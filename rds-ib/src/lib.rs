@@ -13,7 +13,7 @@ mod time;
 
 pub use hca::*;
 pub use link::{
-    Arrival, Ecn, Link, MemoryLink, MemoryPacket, Route, Train, TransmitError, UdpLink,
+    Arrival, Ecn, Link, MemoryLink, MemoryPacket, Route, Routes, Train, TransmitError, UdpLink,
 };
 pub use open::rds_open_rc_channel;
 pub use soft::SoftHca;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use rds_proto::cluster::MAX_PORTS;
 use rds_proto::roce::{ACK_OVERHEAD_BYTES, AckRange, SEND_OVERHEAD_BYTES};
 
 use crate::MIN_MESSAGE_BYTES;
@@ -54,6 +55,29 @@ pub const MAX_WINDOW_BYTES: usize = 8 << 20;
 pub const ECN_SUSPECT_LOSSES: u32 = 3;
 pub const ECN_PAUSE: Duration = Duration::from_secs(60);
 
+// Paths
+
+/// Nodes whose ports and routes are remembered. The one least recently used is forgotten first.
+pub const MAX_KNOWN_NODES: usize = 16_384;
+pub const ROUTE_LIFETIME: Duration = Duration::from_secs(1);
+/// Between two nodes: one for each port, and the first pairs two.
+pub const MAX_WAYS: usize = 2 * MAX_PORTS - 1;
+/// Once an acknowledgement is this late, a channel probes all its paths. It slows down if none answers.
+pub const SUSPECT_SILENCE: Duration = Duration::from_millis(10);
+pub const SEARCH_INTERVAL: Duration = Duration::from_millis(10);
+pub const MAX_SEARCH_INTERVAL: Duration = Duration::from_millis(80);
+/// The current path has failed once another has answered this often, and it has not.
+pub const SEARCH_ECHOES: u32 = 4;
+/// What LAPs and probes of a failed primary back off to, with traffic and without.
+pub const BUSY_UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
+pub const IDLE_UPKEEP_INTERVAL: Duration = Duration::from_secs(30);
+/// A channel returns to a primary that has answered every probe for this long, and about this many.
+pub const STEADY_TIME: Duration = Duration::from_secs(1);
+pub const STEADY_PROBES: u32 = 10;
+/// That time doubles, up to the maximum, whenever the primary fails this soon after a return.
+pub const FLAP_MEMORY: Duration = Duration::from_secs(60);
+pub const MAX_STEADY_TIME: Duration = Duration::from_secs(32);
+
 // Packet sizes, as IP packets
 
 pub const MAX_MTU: usize = 9_000;
@@ -66,7 +90,7 @@ pub const BLACK_HOLE_LOSSES: u32 = 12;
 pub const BLACK_HOLE_TIME: Duration = Duration::from_millis(200);
 /// Between searches for a larger MTU.
 pub const MTU_SEARCH_INTERVAL: Duration = Duration::from_secs(30);
-/// Peers whose reduced MTU is remembered.
+/// Paths whose reduced MTU is remembered.
 pub const MAX_REDUCED_PATHS: usize = 4_096;
 
 // Memory
@@ -106,6 +130,8 @@ pub const SOCKET_RETRY: Duration = Duration::from_micros(250);
 /// Packets wait this long for a socket that takes nothing, and no more than this many bytes do.
 pub const MAX_BACKLOG_TIME: Duration = Duration::from_millis(100);
 pub const MAX_BACKLOG_BYTES: usize = 4 << 20;
+/// One of several ports holds up the others for only this long.
+pub const MAX_PORT_BACKLOG_TIME: Duration = Duration::from_millis(20);
 
 const _: () = {
     let smallest_packet = MIN_MTU - 48;

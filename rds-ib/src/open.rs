@@ -24,6 +24,11 @@ pub fn rds_open_rc_channel(
     }
 }
 
+pub(crate) fn is_one_host(address: IpAddr) -> bool {
+    let is_broadcast = matches!(address, IpAddr::V4(v4) if v4.is_broadcast());
+    !(address.is_unspecified() || address.is_multicast() || is_broadcast)
+}
+
 fn flaw(
     &PathInfo {
         local,
@@ -33,8 +38,7 @@ fn flaw(
         ..
     }: &PathInfo,
 ) -> Option<String> {
-    let is_broadcast = matches!(remote, IpAddr::V4(v4) if v4.is_broadcast());
-    if remote.is_unspecified() || remote.is_multicast() || is_broadcast {
+    if !is_one_host(remote) {
         Some("it is not the address of one host".into())
     } else if local.is_ipv4() != remote.is_ipv4() {
         Some(format!(

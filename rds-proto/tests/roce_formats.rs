@@ -10,12 +10,12 @@ prop_compose! {
     fn extension()(
         (packet_number, psn, newest_packet) in any::<(u64, u32, u32)>(),
         [ack_delay_micros, congestion_marks, probed_bytes] in any::<[u16; 3]>(),
-        [incomplete, mtu_probe] in any::<[bool; 2]>(),
+        [incomplete, mtu_probe, path_probe, path_echo] in any::<[bool; 4]>(),
     ) -> Extension {
         let expected_psn = Psn::new(psn);
         Extension {
             packet_number, expected_psn, newest_packet, ack_delay_micros, congestion_marks,
-            probed_bytes, incomplete, mtu_probe,
+            probed_bytes, incomplete, mtu_probe, path_probe, path_echo,
         }
     }
 }
@@ -100,7 +100,7 @@ proptest! {
     }
 
     #[test]
-    fn cm_message_reads_back_or_is_refused_for_its_reason(attribute in 0x10..=0x16_u8, contents in vec(any::<u8>(), 256)) {
+    fn cm_message_reads_back_or_is_refused_for_its_reason(attribute in 0x10..=0x1a_u8, contents in vec(any::<u8>(), 256)) {
         match CmMessage::parse(&cm_mad(attribute, &contents)) {
             Ok(message) => {
                 let packet = mad_packet(&message.to_bytes());
@@ -139,7 +139,7 @@ fn send_has_the_documented_layout() {
         congestion_marks: 0x7172,
         probed_bytes: 0x8182,
         incomplete: true,
-        mtu_probe: false,
+        ..Extension::default()
     };
     let packet = send(bth, extension, b"hello", CrcKey::for_channel(1, 2));
     let (covered, crc) = packet.split_last_chunk().unwrap();
@@ -179,7 +179,7 @@ fn refusal_names_the_field_at_fault() {
         (0, 2, MadError::BaseVersion(2)),
         (1, 3, MadError::Class(3)),
         (3, 1, MadError::Method(1)),
-        (17, 0x19, MadError::Attribute(0x19)),
+        (17, 0x1b, MadError::Attribute(0x1b)),
     ] {
         let mut mad = cm_mad(0x14, &[0; 256]);
         mad[offset] = value;

@@ -98,12 +98,29 @@ fn address_beyond_loopback_needs_insecure() {
 }
 
 #[test]
-fn second_address_is_a_usage_error() {
-    let started = run(&mut rdsd(
-        &directory(),
-        &["--addr", "127.9.0.1", "--addr", "127.9.0.2"],
-    ));
-    started.exits(2).says(&["127.9.0.2", "--addr once"]);
+fn addresses_that_one_node_cannot_have_together_are_refused() {
+    let five = "127.9.0.1 127.9.0.2 127.9.0.3 127.9.0.4 127.9.0.5";
+    for (addrs, flags, words) in [
+        ("127.9.0.1 127.9.0.1", &[][..], "127.9.0.1 is given twice"),
+        ("127.9.0.1 ::1", &[], "different IP versions"),
+        ("127.9.0.1 192.0.2.77", &[], "add --insecure"),
+        (
+            "127.9.0.1 192.0.2.77",
+            &["--insecure"],
+            "cannot reach loopback",
+        ),
+        (
+            "192.0.2.77 192.0.2.78",
+            &["--insecure"],
+            "not an address of this host",
+        ),
+        (five, &[], "at most 4"),
+    ] {
+        let directory = directory();
+        let mut command = rdsd(&directory, flags);
+        command.args(addrs.split(' ').flat_map(|addr| ["--addr", addr]));
+        run(&mut command).exits(1).says(&[words]);
+    }
 }
 
 #[test]

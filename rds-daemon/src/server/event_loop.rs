@@ -2,12 +2,11 @@
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token, Waker};
 use rds_ib::{SoftHca, Time, UdpLink};
 use rds_sock::os::{HeldLifeline, Spinner, monotonic_nanos};
@@ -18,6 +17,7 @@ use super::alarm_clock::AlarmClock;
 use super::claims::Claims;
 use super::clients::{Clients, Service};
 use super::listener::SocketPath;
+use super::network::{self, Network};
 use super::resolver::Resolver;
 use super::state_dir::StateDir;
 use super::{Config, Error, RealNode, random_bytes};
@@ -27,7 +27,6 @@ use crate::node::NodeConfig;
 // Clients have the tokens from zero up.
 const STOP: Token = Token(usize::MAX - 1);
 const LISTENER: Token = Token(usize::MAX - 2);
-const NETWORK: Token = Token(usize::MAX - 3);
 const ALARM: Token = Token(usize::MAX - 4);
 const SEEDS: Token = Token(usize::MAX - 5);
 
@@ -51,6 +50,7 @@ pub struct Daemon {
     events: Events,
     node: RealNode,
     hca: SoftHca<UdpLink>,
+    network: Network,
     port: u16,
     claims: Claims,
     alarm_clock: AlarmClock,
@@ -80,36 +80,25 @@ fn random_seed() -> io::Result<u64> {
     random_bytes().map(u64::from_ne_bytes)
 }
 
-fn bind_network(addr: SocketAddr) -> Result<UdpLink, Error> {
-    UdpLink::bind(addr).map_err(|cause| match cause.kind() {
-        ErrorKind::AddrNotAvailable => Error::new(format!("cannot serve {}: it is not an address of this host", addr.ip()))
-            .hint_at("give --addr one of those that `ip address` lists"),
-        ErrorKind::AddrInUse => Error::new(format!("cannot serve {addr}: that UDP port is in use"))
-            .hint_at("stop the program that has it (`ss -ulpn` names it), or choose another --addr or --port"),
-        _ => Error::cannot(format_args!("serve {addr}"), cause).hint_at("choose another --addr or --port"),
-    })
-}
-
 impl Daemon {
     /// Takes the address, the socket path and the state directory, and recovers what is stored there.
     pub fn start(config: &Config) -> Result<Self, Error> {
         config.check()?;
-        let addr = SocketAddr::new(config.addr.to_canonical(), config.port);
+        let addrs: Vec<_> = config
+            .addrs()
+            .into_iter()
+            .map(|ip| SocketAddr::new(ip, config.port))
+            .collect();
+        let addr = addrs[0];
         let failed = |cause| Error::cannot("start", cause);
         let mut socket_path = SocketPath::claim(config.socket.as_deref())?;
-        let link = bind_network(addr)?;
+        let link = network::bind(&addrs)?;
         let state_dir = StateDir::lock(config.state_dir.as_deref(), socket_path.path())?;
 
         let poll = Poll::new().map_err(failed)?;
         let registry = poll.registry();
-        registry
-            .register(
-                &mut SourceFd(&link.as_fd().as_raw_fd()),
-                NETWORK,
-                Interest::READABLE,
-            )
-            .map_err(failed)?;
-        let mut hca = SoftHca::new(link, addr, random_seed().map_err(failed)?);
+        let mut hca = SoftHca::with_ports(link, &addrs, random_seed().map_err(failed)?);
+        let network = Network::register(registry, now(), &mut hca).map_err(failed)?;
         let node_config = NodeConfig {
             subnet: config.subnet(random_seed().map_err(failed)?),
             store_bytes: STORE_BYTES,
@@ -136,6 +125,7 @@ impl Daemon {
             events: Events::with_capacity(EVENTS_PER_TURN),
             node,
             hca,
+            network,
             port: config.port,
             claims,
             alarm_clock,
@@ -216,7 +206,7 @@ impl Daemon {
             match event.token() {
                 STOP => stop = true,
                 LISTENER => self.clients.accepting = true,
-                NETWORK => self.hca.link_mut().set_readable(),
+                token if Network::owns(token) => self.network.on_ready(token, now, &mut self.hca),
                 ALARM => {}
                 SEEDS => self.node.set_seeds(now(), &self.resolver.seeds()),
                 Token(key) => self

@@ -9,6 +9,7 @@ mod error;
 mod event_loop;
 mod listener;
 mod mapped_file;
+mod network;
 mod peer_credentials;
 mod resolver;
 mod state_dir;
@@ -81,19 +82,14 @@ impl Default for Config {
 }
 
 impl Config {
+    /// Every address, the node's identity first.
+    fn addrs(&self) -> Vec<IpAddr> {
+        let all = [&self.addr].into_iter().chain(&self.alternate_addrs);
+        all.map(IpAddr::to_canonical).collect()
+    }
+
     fn check(&self) -> Result<(), Error> {
-        let addr = self.addr.to_canonical();
-        if rds_sock::shared::check_host(addr, addr).is_err() {
-            return Err(
-                Error::new(format!("{addr} is not the address of one host")).hint_at(
-                    "give the address that peers reach this host at; `ip address` lists them",
-                ),
-            );
-        }
-        if !addr.is_loopback() && !self.insecure {
-            return Err(Error::new(format!("{addr} is not a loopback address, and traffic on it would be neither authenticated nor encrypted"))
-                .hint_at("on a network that you trust, add --insecure"));
-        }
+        network::check_addrs(&self.addrs(), self.insecure)?;
         if self.port == 0 {
             return Err(Error::new("the UDP port cannot be 0".into())
                 .hint_at("give every daemon of the cluster the same port, 16385 by default"));
@@ -104,7 +100,7 @@ impl Config {
                 self.down_after
             )));
         }
-        self.check_cluster(addr)
+        self.check_cluster(self.addr.to_canonical())
     }
 
     fn check_cluster(&self, addr: IpAddr) -> Result<(), Error> {

@@ -59,7 +59,7 @@ fn complaint_about(here: &Host, frames: &[DataFrame], body: &[u8]) -> String {
 
     let (mut established, mut unsent) = (false, true);
     eventually(|| {
-        peer.link_mut().set_readable();
+        peer.link_mut().set_readable(0);
         peer.poll(now());
         while let Some(event) = peer.next_event(now()) {
             established |= matches!(event, Event::Established(_));

@@ -87,7 +87,7 @@ fn a_peer_of_another_session_version_is_refused_and_both_directions_name_both() 
 
     let mut answer = None;
     wait_until(|| {
-        peer.link_mut().set_readable();
+        peer.link_mut().set_readable(0);
         peer.poll(now());
         while let Some(event) = peer.next_event(now()) {
             match event {

@@ -1,6 +1,7 @@
 //! What the soft HCA needs of a network: UDP packets in batches, and routes.
 
 mod memory;
+mod socket;
 #[allow(unsafe_code)]
 mod sys;
 mod udp;
@@ -30,6 +31,8 @@ pub struct Route {
 /// Packets that arrived together, end to end. All but the last are `packet_bytes` long.
 #[derive(Clone, Copy, Debug)]
 pub struct Arrival<'a> {
+    /// Which of the link's ports they came to.
+    pub port: u8,
     pub from: SocketAddr,
     pub ecn: Ecn,
     pub packet_bytes: usize,
@@ -39,6 +42,8 @@ pub struct Arrival<'a> {
 /// Packets for one address, end to end. All but the last are `packet_bytes` long.
 #[derive(Clone, Copy, Debug)]
 pub struct Train<Parts> {
+    /// Which of the link's ports they leave from.
+    pub port: u8,
     pub to: SocketAddr,
     pub packet_bytes: usize,
     pub packets: usize,
@@ -61,10 +66,16 @@ pub enum TransmitError {
     Failed,
 }
 
-/// A bound UDP port. No call blocks.
-pub trait Link {
-    fn route(&mut self, remote: SocketAddr) -> io::Result<Route>;
+/// The host's routing table. No call blocks.
+pub trait Routes {
+    fn route(&self, port: u8, remote: SocketAddr) -> io::Result<Route>;
 
+    /// The address that the host would send to `remote` from, if the choice were left to it.
+    fn source_for(&self, remote: SocketAddr) -> Option<IpAddr>;
+}
+
+/// A node's ports, numbered from 0: a bound UDP socket for each address. No call blocks.
+pub trait Link: Routes {
     /// Whether [`receive`](Self::receive) may find something.
     fn is_readable(&self) -> bool;
 
@@ -76,8 +87,8 @@ pub trait Link {
 
     fn max_train_packets(&self) -> usize;
 
-    /// About how much of what was transmitted, to any address, has not yet left this host.
-    fn queued_bytes(&self) -> usize;
+    /// About how much of what the port transmitted, to any address, has not yet left this host.
+    fn queued_bytes(&self, port: u8) -> usize;
 
     /// Sends the first trains, at least one, and returns how many.
     fn transmit<'a>(

@@ -2,7 +2,7 @@
 
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::os::fd::AsRawFd;
 use std::{mem, ptr};
 
@@ -36,6 +36,41 @@ pub fn queued_bytes(socket: &Socket) -> io::Result<usize> {
     // SAFETY: on a socket this request is `SIOCOUTQ`, which writes one `c_int`.
     check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) })?;
     check(bytes)
+}
+
+/// Every address of this host's interfaces, and whether its link is up and has a carrier.
+pub fn interface_addresses() -> io::Result<Vec<(IpAddr, bool)>> {
+    const WORKING: u32 = (libc::IFF_UP | libc::IFF_RUNNING) as u32;
+    let mut list = ptr::null_mut();
+    // SAFETY: the pointer is to `list`, which outlives the call.
+    check(unsafe { libc::getifaddrs(&raw mut list) })?;
+    let (mut addresses, mut next) = (Vec::new(), list);
+    // SAFETY: each link of the list is null, or valid until `freeifaddrs`.
+    while let Some(entry) = unsafe { next.as_ref() } {
+        let raw = entry.ifa_addr;
+        // SAFETY: the address is null, or a socket address of the family that it starts with.
+        let address: Option<IpAddr> = unsafe {
+            match raw.as_ref().map(|raw| c_int::from(raw.sa_family)) {
+                Some(libc::AF_INET) => {
+                    let v4 = raw.cast::<sockaddr_in>().read_unaligned();
+                    Some(v4.sin_addr.s_addr.to_ne_bytes().into())
+                }
+                Some(libc::AF_INET6) => Some(
+                    raw.cast::<sockaddr_in6>()
+                        .read_unaligned()
+                        .sin6_addr
+                        .s6_addr
+                        .into(),
+                ),
+                _ => None,
+            }
+        };
+        addresses.extend(address.map(|address| (address, entry.ifa_flags & WORKING == WORKING)));
+        next = entry.ifa_next;
+    }
+    // SAFETY: `list` is from `getifaddrs`, and nothing refers to it any more.
+    unsafe { libc::freeifaddrs(list) };
+    Ok(addresses)
 }
 
 fn check(result: c_int) -> io::Result<usize> {
@@ -174,6 +209,7 @@ pub fn send<'a>(
 /// What came with the bytes in one receive buffer.
 #[derive(Clone, Copy, Debug)]
 pub struct Received {
+    pub port: u8,
     pub from: SocketAddr,
     pub bytes: usize,
     /// The length of each packet, if the kernel joined several.
@@ -184,6 +220,7 @@ pub struct Received {
 /// Receives into `buffers` with one `recvmmsg`, and appends a record for each that was filled.
 pub fn receive<'a>(
     socket: &Socket,
+    port: u8,
     buffers: impl Iterator<Item = &'a mut [u8]>,
     received: &mut Vec<Received>,
 ) -> io::Result<()> {
@@ -209,6 +246,7 @@ pub fn receive<'a>(
         // SAFETY: the kernel fills no more than the `count` of each that were initialised.
         let (header, envelope) = unsafe { (header.assume_init_ref(), envelope.assume_init_ref()) };
         let mut record = Received {
+            port,
             from: envelope.address(),
             bytes: header.msg_len as usize,
             packet_bytes: None,

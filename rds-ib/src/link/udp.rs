@@ -1,28 +1,31 @@
-//! The link on a real UDP socket, with segmentation and receive offloads where the kernel has them.
+//! The link on real UDP sockets, with segmentation and receive offloads where the kernel has them.
 
-use std::net::SocketAddr;
+use std::cell::Cell;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::{fmt, io};
 
-use socket2::{Domain, Socket, Type};
+use socket2::Socket;
 
-use super::{Arrival, Ecn, Link, Route, Train, TransmitError, header_bytes, sys};
-use crate::limits::{
-    MAX_ARRIVALS, MAX_TRAIN_PACKETS, MIN_ARRIVALS, SOCKET_BUFFER_BYTES, TURN_BYTES,
-};
+use super::{Arrival, Ecn, Link, Route, Routes, Train, TransmitError, header_bytes, socket, sys};
+use crate::limits::{MAX_ARRIVALS, MAX_TRAIN_PACKETS, MIN_ARRIVALS, TURN_BYTES};
 
 const CACHE_LINE_BYTES: usize = 64;
 /// Holds any UDP payload. The odd cache lines keep the buffers' starts out of one cache set.
 const BUFFER_BYTES: usize = (64 << 10) + 25 * CACHE_LINE_BYTES;
-const ECN_CAPABLE: u32 = 0b10;
 
-/// A [`Link`] on a non-blocking UDP socket, for an edge-triggered event loop.
-pub struct UdpLink {
+#[derive(Debug)]
+struct Port {
     socket: Socket,
-    /// Given up for each route look-up, so that a process at its descriptor limit can reach new peers.
-    spare_descriptor: Option<Socket>,
     local: SocketAddr,
     readable: bool,
+}
+
+/// A [`Link`] on non-blocking UDP sockets, for an edge-triggered event loop.
+pub struct UdpLink {
+    ports: Vec<Port>,
+    /// Given up for each route look-up, so that a process at its descriptor limit can reach new peers.
+    spare_descriptor: Cell<Option<Socket>>,
     segmentation: bool,
     buffers: Vec<u8>,
     /// Where the first buffer starts: on a cache line, as the kernel's copy is faster so.
@@ -34,41 +37,34 @@ pub struct UdpLink {
 
 impl UdpLink {
     pub fn bind(local: SocketAddr) -> io::Result<Self> {
-        let socket = Socket::new(Domain::for_address(local), Type::DGRAM.nonblocking(), None)?;
-        // "Probe" forbids fragments and ignores ICMP, which may be filtered or forged.
-        if local.is_ipv4() {
-            let probe = libc::IP_PMTUDISC_PROBE;
-            sys::set_option(&socket, libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, probe)?;
-            socket.set_tos_v4(ECN_CAPABLE)?;
-            socket.set_recv_tos_v4(true)?;
-        } else {
-            let probe = libc::IPV6_PMTUDISC_PROBE;
-            sys::set_option(&socket, libc::IPPROTO_IPV6, libc::IPV6_MTU_DISCOVER, probe)?;
-            socket.set_only_v6(true)?;
-            socket.set_tclass_v6(ECN_CAPABLE)?;
-            socket.set_recv_tclass_v6(true)?;
-        }
-        let bytes = SOCKET_BUFFER_BYTES as libc::c_int;
-        for (privileged, capped) in [
-            (libc::SO_RCVBUFFORCE, libc::SO_RCVBUF),
-            (libc::SO_SNDBUFFORCE, libc::SO_SNDBUF),
-        ] {
-            // Without CAP_NET_ADMIN, the kernel cuts the size down to its limit and says nothing.
-            sys::set_option(&socket, libc::SOL_SOCKET, privileged, bytes)
-                .or_else(|_| sys::set_option(&socket, libc::SOL_SOCKET, capped, bytes))?;
-        }
-        if let Err(error) = sys::set_option(&socket, libc::SOL_UDP, libc::UDP_GRO, 1) {
-            tracing::info!(%error, "UDP receive offload is not available");
-        }
-        let segmentation = sys::option(&socket, libc::SOL_UDP, libc::UDP_SEGMENT).is_ok();
-        socket.bind(&local.into())?;
+        Self::bind_ports(&[local]).map_err(|(_, error)| error)
+    }
+
+    /// A port for each address, or the address that failed. If the host has any of them, it need not
+    /// have the others yet.
+    ///
+    /// # Panics
+    /// If there is no address.
+    pub fn bind_ports(locals: &[SocketAddr]) -> Result<Self, (SocketAddr, io::Error)> {
+        let early = locals.len() > 1 && locals.iter().any(|&local| socket::scout(local).is_ok());
+        let bind = |local| {
+            let socket = socket::bind(local, early)?;
+            Ok(Port {
+                local: socket.local_addr()?.as_socket().unwrap_or(local),
+                socket,
+                readable: true,
+            })
+        };
+        let ports = locals
+            .iter()
+            .map(|&local| bind(local).map_err(|error| (local, error)));
+        let ports: Vec<Port> = ports.collect::<Result<_, _>>()?;
+        let segmentation = sys::option(&ports[0].socket, libc::SOL_UDP, libc::UDP_SEGMENT).is_ok();
         // Zeroed memory is not resident until a packet lands in it.
         let buffers = vec![0; CACHE_LINE_BYTES + MAX_ARRIVALS * BUFFER_BYTES];
         Ok(Self {
-            local: socket.local_addr()?.as_socket().unwrap_or(local),
-            spare_descriptor: socket.try_clone().ok(),
-            socket,
-            readable: true,
+            spare_descriptor: Cell::new(ports[0].socket.try_clone().ok()),
+            ports,
             segmentation,
             first_buffer: buffers.as_ptr().addr().wrapping_neg() % CACHE_LINE_BYTES,
             buffers,
@@ -77,45 +73,59 @@ impl UdpLink {
         })
     }
 
-    /// The bound address, with the port that the kernel chose if it was asked to.
+    /// The first port's address, with the UDP port that the kernel chose if it was asked to.
     pub fn local_addr(&self) -> SocketAddr {
-        self.local
+        self.ports[0].local
     }
 
-    /// Says that the descriptor was reported readable. Until then, a drained socket is not read.
-    pub fn set_readable(&mut self) {
-        self.readable = true;
+    /// Each port's descriptor, for the event loop to watch.
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.ports.iter().map(|port| port.socket.as_fd())
     }
 
-    fn look_up_route(&self, remote: SocketAddr) -> io::Result<Route> {
-        // Connecting a UDP socket looks up the route, and sends nothing.
-        let socket = Socket::new(Domain::for_address(self.local), Type::DGRAM, None)?;
-        let mut source = self.local;
-        source.set_port(0);
-        socket.bind(&source.into())?;
-        socket.connect(&remote.into())?;
-        let (mtu, hop_limit) = if remote.is_ipv4() {
-            let mtu = sys::option(&socket, libc::IPPROTO_IP, libc::IP_MTU)?;
-            (mtu, socket.ttl_v4()?)
-        } else {
-            let mtu = sys::option(&socket, libc::IPPROTO_IPV6, libc::IPV6_MTU)?;
-            (mtu, socket.unicast_hops_v6()?)
-        };
-        Ok(Route {
-            mtu: mtu.unsigned_abs(),
-            hop_limit: hop_limit.try_into().unwrap_or(u8::MAX),
+    /// Says that a port's descriptor was reported readable. Until then, a drained socket is not read.
+    pub fn set_readable(&mut self, port: usize) {
+        self.ports[port].readable = true;
+    }
+
+    /// Each port's address, and whether the host has it on a working link. In doubt, it has.
+    pub fn port_states(&self) -> Vec<(IpAddr, bool)> {
+        self.with_spare_descriptor(|| {
+            let listed = sys::interface_addresses().unwrap_or_default();
+            let state = |&Port { local, .. }: &Port| {
+                let links = listed.iter().filter(|(address, _)| *address == local.ip());
+                // Most of loopback's addresses, and those of local routes, are on no interface.
+                let is_local = || {
+                    !socket::scout(local)
+                        .is_err_and(|error| error.kind() == io::ErrorKind::AddrNotAvailable)
+                };
+                (
+                    local.ip(),
+                    links.map(|&(_, up)| up).max().unwrap_or_else(is_local),
+                )
+            };
+            self.ports.iter().map(state).collect()
         })
+    }
+
+    fn with_spare_descriptor<T>(&self, look_up: impl FnOnce() -> T) -> T {
+        self.spare_descriptor.set(None);
+        let found = look_up();
+        self.spare_descriptor
+            .set(self.ports[0].socket.try_clone().ok());
+        found
     }
 
     /// The kernel gives one error for a segment above the MTU, a bad route and a device that cannot
     /// segment. The route tells them apart.
     fn diagnose_offload(
         &mut self,
+        port: u8,
         to: SocketAddr,
         bytes: usize,
         error: &io::Error,
     ) -> TransmitError {
-        match self.route(to) {
+        match self.route(port, to) {
             Err(_) => TransmitError::Failed,
             Ok(route) if header_bytes(to.ip()) + bytes > route.mtu as usize => {
                 TransmitError::TooBig
@@ -129,29 +139,39 @@ impl UdpLink {
     }
 }
 
-impl Link for UdpLink {
-    fn route(&mut self, remote: SocketAddr) -> io::Result<Route> {
-        self.spare_descriptor = None;
-        let route = self.look_up_route(remote);
-        self.spare_descriptor = self.socket.try_clone().ok();
-        route
+impl Routes for UdpLink {
+    fn route(&self, port: u8, remote: SocketAddr) -> io::Result<Route> {
+        self.with_spare_descriptor(|| socket::route(self.ports[usize::from(port)].local, remote))
     }
 
+    fn source_for(&self, remote: SocketAddr) -> Option<IpAddr> {
+        self.with_spare_descriptor(|| socket::source_for(remote))
+    }
+}
+
+impl Link for UdpLink {
     fn is_readable(&self) -> bool {
-        self.readable
+        self.ports.iter().any(|port| port.readable)
     }
 
     fn receive(&mut self) -> io::Result<usize> {
         self.received.clear();
-        if !self.readable {
-            return Ok(0);
+        let readable = self.ports.iter().filter(|port| port.readable).count();
+        // Each port has its share, so that a busy one cannot starve another.
+        let offered = self.offered.min(MAX_ARRIVALS / readable.max(1));
+        let mut failure = None;
+        for (index, port) in (0..).zip(&mut self.ports).filter(|(_, port)| port.readable) {
+            let before = self.received.len();
+            let buffers = self.buffers[self.first_buffer + before * BUFFER_BYTES..]
+                .chunks_mut(BUFFER_BYTES)
+                .take(offered);
+            match sys::receive(&port.socket, index, buffers, &mut self.received) {
+                Err(error) if error.kind() != io::ErrorKind::WouldBlock => failure = Some(error),
+                _ => port.readable = self.received.len() - before == offered,
+            }
         }
-        let buffers = self.buffers[self.first_buffer..]
-            .chunks_mut(BUFFER_BYTES)
-            .take(self.offered);
-        match sys::receive(&self.socket, buffers, &mut self.received) {
-            Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
-            _ => self.readable = self.received.len() == self.offered,
+        if let Some(error) = failure.filter(|_| self.received.is_empty()) {
+            return Err(error);
         }
         let bytes: usize = self.received.iter().map(|record| record.bytes).sum();
         let count = self.received.len();
@@ -167,6 +187,7 @@ impl Link for UdpLink {
     fn arrival(&self, index: usize) -> Arrival<'_> {
         let record = &self.received[index];
         Arrival {
+            port: record.port,
             from: record.from,
             ecn: match record.traffic_class & 0b11 {
                 0b00 => Ecn::NotCapable,
@@ -186,8 +207,8 @@ impl Link for UdpLink {
         }
     }
 
-    fn queued_bytes(&self) -> usize {
-        sys::queued_bytes(&self.socket).unwrap_or(0)
+    fn queued_bytes(&self, port: u8) -> usize {
+        sys::queued_bytes(&self.ports[usize::from(port)].socket).unwrap_or(0)
     }
 
     fn transmit<'a>(
@@ -196,6 +217,7 @@ impl Link for UdpLink {
     ) -> Result<usize, TransmitError> {
         let mut trains = trains.peekable();
         let Some(&Train {
+            port,
             to,
             packet_bytes,
             packets,
@@ -204,29 +226,26 @@ impl Link for UdpLink {
         else {
             return Ok(0);
         };
-        sys::send(&self.socket, trains).map_err(|error| match error.raw_os_error() {
-            Some(libc::EAGAIN | libc::ENOBUFS | libc::ENOMEM | libc::EINTR) => {
-                TransmitError::Blocked
+        let trains = trains.take_while(|train| train.port == port);
+        sys::send(&self.ports[usize::from(port)].socket, trains).map_err(|error| {
+            match error.raw_os_error() {
+                Some(libc::EAGAIN | libc::ENOBUFS | libc::ENOMEM | libc::EINTR) => {
+                    TransmitError::Blocked
+                }
+                Some(libc::EIO | libc::EINVAL | libc::EMSGSIZE) if packets > 1 => {
+                    self.diagnose_offload(port, to, packet_bytes, &error)
+                }
+                Some(libc::EMSGSIZE) => TransmitError::TooBig,
+                _ => TransmitError::Failed,
             }
-            Some(libc::EIO | libc::EINVAL | libc::EMSGSIZE) if packets > 1 => {
-                self.diagnose_offload(to, packet_bytes, &error)
-            }
-            Some(libc::EMSGSIZE) => TransmitError::TooBig,
-            _ => TransmitError::Failed,
         })
-    }
-}
-
-impl AsFd for UdpLink {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
     }
 }
 
 impl fmt::Debug for UdpLink {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("UdpLink")
-            .field("local", &self.local)
+            .field("ports", &self.ports)
             .field("segmentation", &self.segmentation)
             .finish_non_exhaustive()
     }

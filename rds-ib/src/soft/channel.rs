@@ -1,11 +1,13 @@
 //! One channel: its two ends, and how far its handshake has come.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use rds_proto::mad::{CmBody, CmMessage};
+use rds_proto::mad::{CmBody, CmMessage, PortList};
 use rds_proto::roce::{CrcKey, Psn, Qpn};
 
+use super::migration::Migration;
+use super::paths::Way;
 use super::rc::QueuePair;
 use crate::limits::{CM_PATIENCE, FIRST_CM_RETRY, MAX_DEFERRAL, MAX_RETRY_INTERVAL};
 use crate::{ChannelId, Time};
@@ -20,6 +22,14 @@ pub struct End {
     /// The first PSN that this side expects.
     pub starting_psn: Psn,
     pub mtu: usize,
+}
+
+/// A way that a CM exchange is tried along, and the MTU of each side's route for it.
+#[derive(Clone, Copy, Debug)]
+pub struct Offer {
+    pub way: Way,
+    pub local_mtu: usize,
+    pub remote_mtu: usize,
 }
 
 #[derive(Debug)]
@@ -80,7 +90,15 @@ impl Retry {
 #[derive(Debug)]
 pub struct Channel {
     pub id: ChannelId,
-    pub peer: SocketAddr,
+    /// The peer's identity, and all the addresses that it may send from.
+    pub node: IpAddr,
+    pub ports: PortList,
+    /// The current path.
+    pub way: Way,
+    /// Empty while the channel is established.
+    pub offers: Vec<Offer>,
+    /// Only an established channel with more than one path has this.
+    pub migration: Option<Box<Migration>>,
     pub local: End,
     pub remote: End,
     /// Whether the peer asked for the channel.
@@ -99,10 +117,33 @@ pub struct Channel {
 }
 
 impl Channel {
-    /// Compares what routes a packet: not an IPv6 flow label or scope.
-    #[inline]
     pub fn is_peer(&self, address: &SocketAddr) -> bool {
-        self.peer.ip() == address.ip() && self.peer.port() == address.port()
+        self.ports.contains(&address.ip()) && self.way.remote.port() == address.port()
+    }
+
+    pub fn offer(&self, way: Way) -> Option<Offer> {
+        self.offers.iter().copied().find(|offer| offer.way == way)
+    }
+
+    /// Settles on `way`, if it was offered.
+    pub fn take_offer(&mut self, way: Way) -> bool {
+        let Some(offer) = self.offer(way) else {
+            return false;
+        };
+        (self.way, self.local.mtu, self.remote.mtu) = (way, offer.local_mtu, offer.remote_mtu);
+        true
+    }
+
+    /// What the routes allow on the path that the channel opened on.
+    pub fn max_mtu(&self) -> usize {
+        self.local.mtu.min(self.remote.mtu)
+    }
+
+    pub fn migrating(&mut self) -> Option<(&mut QueuePair, &mut Migration)> {
+        match (&mut self.state, &mut self.migration) {
+            (State::Established(queue_pair), Some(migration)) => Some((queue_pair, migration)),
+            _ => None,
+        }
     }
 
     pub fn is_closed(&self) -> bool {
@@ -129,7 +170,16 @@ impl Channel {
 
     pub fn deadline(&mut self, now: Time) -> Option<Time> {
         match &self.state {
-            State::Established(queue_pair) => queue_pair.deadline(now),
+            State::Established(queue_pair) => {
+                let migration = self.migration.as_ref();
+                let migration_at =
+                    migration.and_then(|migration| migration.deadline(queue_pair, self.passive));
+                queue_pair
+                    .deadline(now)
+                    .into_iter()
+                    .chain(migration_at)
+                    .min()
+            }
             _ => self.retry().map(|retry| retry.due_at),
         }
     }

@@ -58,6 +58,17 @@ counters! {
         resets_sent,
         resets_received,
         stray_answers_suppressed,
+        ports_went_down,
+        path_loads_sent,
+        path_loads_refused,
+        paths_loaded,
+        path_searches,
+        path_probes_sent,
+        migrations_on_silence,
+        migrations_on_link_event,
+        migrations_followed,
+        migrations_back,
+        paths_failed_unarmed,
         send_pool_waits,
         socket_full,
         receive_errors,
@@ -73,6 +84,10 @@ counters! {
         UnknownQueuePair => dropped_unknown_queue_pair,
         /// Not from the address of the channel's peer.
         WrongSource => dropped_wrong_source,
+        /// MigReq along a path that is not loaded or on an old packet, or an echo of no probe.
+        BadMigration => dropped_bad_migration,
+        /// Meant for another node, which may once have had this address.
+        WrongNode => dropped_wrong_node,
         NotEstablished => dropped_not_established,
         Duplicate => dropped_duplicate,
         BeyondWindow => dropped_beyond_window,

@@ -1,7 +1,6 @@
 //! The adapter apart from its link: hands packets and timers to channels, and queues the results.
 
 use std::collections::VecDeque;
-use std::net::SocketAddr;
 use std::ops::Range;
 use std::{fmt, mem};
 
@@ -14,7 +13,8 @@ use super::Resources;
 use super::channel::State;
 use super::cm::Lookups;
 use super::counters::DropReason;
-use super::paths::ReducedPaths;
+use super::migration::Stage;
+use super::paths::{PathCache, ReducedPaths, Way};
 use super::pool::Span;
 use super::rc::{Failure, Incoming};
 use super::table::ChannelTable;
@@ -23,7 +23,7 @@ use crate::limits::{
     STRAY_ANSWER_INTERVAL,
 };
 use crate::link::{Arrival, Ecn, header_bytes};
-use crate::{ChannelId, CloseReason, PrivateData, SendStatus, ServiceId, Time};
+use crate::{ChannelId, CloseReason, PrivateData, Routes, SendStatus, ServiceId, Time};
 
 /// The most that one packet or timer completes: a channel closed or established, and one more.
 const COMPLETIONS_PER_STEP: usize = 2;
@@ -48,6 +48,7 @@ pub struct Engine {
     pub(super) random: fastrand::Rng,
     pub(super) services: Vec<ServiceId>,
     pub(super) channels: ChannelTable,
+    pub(super) paths: PathCache,
     pub(super) reduced_paths: ReducedPaths,
     pub(super) lookups: Lookups,
     pub(super) resources: Resources,
@@ -63,13 +64,14 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn new(seed: u64, resources: Resources) -> Self {
+    pub fn new(seed: u64, paths: PathCache, resources: Resources) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         Self {
             guid: random.u64(1..),
             random,
             services: Vec::new(),
             channels: ChannelTable::default(),
+            paths,
             reduced_paths: ReducedPaths::default(),
             lookups: Lookups::default(),
             resources,
@@ -126,7 +128,7 @@ impl Engine {
     }
 
     #[inline]
-    fn touch(&mut self, id: ChannelId) {
+    pub(super) fn touch(&mut self, id: ChannelId) {
         if !mem::replace(&mut self.channels[id].touched, true) {
             self.touched.push(id);
         }
@@ -140,8 +142,13 @@ impl Engine {
         index: usize,
         arrival: &Arrival<'_>,
         place: Range<usize>,
+        routes: &dyn Routes,
     ) -> Result<(), DropReason> {
         let bytes = &arrival.bytes[place.clone()];
+        let way = Way {
+            port: arrival.port,
+            remote: arrival.from,
+        };
         match Packet::parse(bytes).map_err(|_| DropReason::Malformed)? {
             Packet::Connected {
                 bth,
@@ -150,7 +157,9 @@ impl Engine {
                 message,
             } => {
                 // Ranges are for acknowledgements, so a message always starts at one place.
-                if message.is_some() && !ranges.is_empty() {
+                if message.is_some()
+                    && (!ranges.is_empty() || extension.path_probe || extension.path_echo)
+                {
                     return Err(DropReason::Malformed);
                 }
                 let packet = Incoming {
@@ -162,7 +171,7 @@ impl Engine {
                     congested: arrival.ecn == Ecn::CongestionExperienced,
                 };
                 if let (Some(id), Some(message)) = (
-                    self.on_connected(now, &arrival.from, &packet, bytes)?,
+                    self.on_connected(now, way, &packet, bytes, routes)?,
                     message,
                 ) {
                     let start = place.start + SEND_HEADER_BYTES;
@@ -181,8 +190,8 @@ impl Engine {
             Packet::Reset {
                 unknown,
                 packet_number,
-            } => self.on_reset(now, &arrival.from, unknown, packet_number),
-            Packet::Mad(mad) => self.on_mad(now, &arrival.from, mad),
+            } => self.on_reset(now, way, unknown, packet_number),
+            Packet::Mad(mad) => self.on_mad(now, way, mad, routes),
         }
     }
 
@@ -191,24 +200,28 @@ impl Engine {
     fn on_connected(
         &mut self,
         now: Time,
-        from: &SocketAddr,
+        way: Way,
         packet: &Incoming<'_>,
         bytes: &[u8],
+        routes: &dyn Routes,
     ) -> Result<Option<ChannelId>, DropReason> {
         let id = self.channels.by_qpn(packet.bth.destination);
         let Some(id) = id.filter(|&id| !self.channels[id].is_closed()) else {
-            if packet.message.is_some() && self.may_answer_stray(now) {
+            if (packet.message.is_some() || packet.extension.path_probe)
+                && self.may_answer_stray(now)
+            {
                 let Resources {
                     outbox, counters, ..
                 } = &mut self.resources;
                 let reset = reset_packet(&packet.bth, packet.extension.packet_number);
                 counters.resets_sent += 1;
-                outbox.push_copy(from, &reset, counters);
+                outbox.push_copy(&way, &reset, counters);
             }
             return Err(DropReason::UnknownQueuePair);
         };
         let channel = &self.channels[id];
-        if !channel.is_peer(from) {
+        // A probe may come from a port that the peer has had no chance to tell of.
+        if way != channel.way && !channel.is_peer(&way.remote) && !packet.extension.path_probe {
             return Err(DropReason::WrongSource);
         }
         if matches!(channel.state, State::Requesting(_) | State::Requested(_)) {
@@ -217,18 +230,34 @@ impl Engine {
         if !channel.receive_key.verifies(bytes) {
             return Err(DropReason::BadCrc);
         }
+        let tries_path = packet.extension.path_probe || packet.extension.path_echo;
         // Only a peer that has our REP can make this CRC, so it stands in for the RTU.
         if matches!(channel.state, State::Replied(_)) {
-            self.establish(now, id);
+            match channel.offers[..] {
+                [only] => self.confirm(now, id, only.way),
+                _ => !tries_path && self.confirm(now, id, way),
+            };
+        }
+        if tries_path {
+            return self
+                .on_path_packet(now, id, way, packet, routes)
+                .map(|()| None);
+        }
+        if way != self.channels[id].way {
+            self.on_detour(now, id, way, packet, routes)?;
         }
         self.touch(id);
-        let queue_pair = self.channels[id]
-            .queue_pair()
-            .ok_or(DropReason::NotEstablished)?;
+        let channel = &mut self.channels[id];
+        if let Some(migration) = &mut channel.migration
+            && way == channel.way
+        {
+            migration.on_packet(now, packet.extension.packet_number, packet.bth.migrated);
+        }
+        let queue_pair = channel.queue_pair().ok_or(DropReason::NotEstablished)?;
         let mtu = queue_pair.mtu();
         let result = queue_pair.handle_packet(now, packet, &mut self.resources);
         if queue_pair.mtu() != mtu {
-            self.reduced_paths.on_confirmed(from.ip(), queue_pair.mtu());
+            self.reduced_paths.on_confirmed(way, queue_pair.mtu());
         }
         if queue_pair.has_ready() {
             self.catching_up = Some(id);
@@ -239,16 +268,16 @@ impl Engine {
     fn on_reset(
         &mut self,
         now: Time,
-        from: &SocketAddr,
+        way: Way,
         qpn: Qpn,
         packet_number: u64,
     ) -> Result<(), DropReason> {
         let id = self
             .channels
-            .by_peer_qpn(from.ip(), qpn)
+            .by_peer_qpn(way.remote.ip(), qpn)
             .ok_or(DropReason::StaleReset)?;
         let channel = &mut self.channels[id];
-        if !channel.is_peer(from)
+        if !channel.is_peer(&way.remote)
             || !channel
                 .queue_pair()
                 .is_some_and(|qp| qp.has_sent(packet_number))
@@ -278,10 +307,10 @@ impl Engine {
     }
 
     /// Handles one timer, or one refusal by the interface. Returns false if none is due.
-    pub fn run_timer(&mut self, now: Time) -> bool {
+    pub fn run_timer(&mut self, now: Time, routes: &dyn Routes) -> bool {
         if let Some((id, bytes)) = self.resources.outbox.take_too_big() {
             if let Some(channel) = self.channels.get(id).filter(|channel| !channel.is_closed()) {
-                let bytes = bytes + header_bytes(channel.peer.ip());
+                let bytes = bytes + header_bytes(channel.node);
                 self.on_failure(now, id, Failure::BlackHole(bytes));
             }
             return true;
@@ -292,7 +321,10 @@ impl Engine {
         match self.channels[id].queue_pair() {
             Some(queue_pair) => {
                 match queue_pair.handle_timeout(now, &mut self.resources.counters) {
-                    Ok(()) => self.touch(id),
+                    Ok(()) => {
+                        self.touch(id);
+                        self.run_migration(now, id, routes);
+                    }
                     Err(failure) => self.on_failure(now, id, failure),
                 }
             }
@@ -310,8 +342,8 @@ impl Engine {
             }
             Failure::BlackHole(bytes) => {
                 self.resources.counters.mtu_reductions += 1;
-                self.reduced_paths
-                    .on_too_big(self.channels[id].peer.ip(), bytes);
+                self.reduced_paths.on_too_big(self.channels[id].way, bytes);
+                self.paths.forget_routes(self.channels[id].node);
                 CloseReason::MtuShrank
             }
         };
@@ -322,17 +354,16 @@ impl Engine {
         &mut self,
         now: Time,
         id: ChannelId,
-        host_queue: impl FnOnce() -> usize,
+        host_queue: impl FnOnce(u8) -> usize,
         fill: &mut dyn FnMut(&mut [u8]) -> usize,
     ) -> SendStatus {
-        let Some(queue_pair) = self
-            .channels
-            .get_mut(id)
-            .and_then(|channel| channel.queue_pair())
+        let channel = self.channels.get_mut(id);
+        let Some((port, queue_pair)) =
+            channel.and_then(|channel| Some((channel.way.port, channel.queue_pair()?)))
         else {
             return SendStatus::Blocked;
         };
-        queue_pair.limit_host_queue(host_queue);
+        queue_pair.limit_host_queue(|| host_queue(port));
         let busy = self.turn_bytes >= BUSY_TURN_BYTES;
         let (status, bytes) = queue_pair.write(now, busy, &mut self.resources, fill);
         self.turn_bytes += bytes;
@@ -348,11 +379,15 @@ impl Engine {
             let Some(channel) = channels.get_mut(id) else {
                 return false;
             };
+            let mig_req = channel
+                .migration
+                .as_ref()
+                .is_none_or(|migration| migration.stage == Stage::Migrated);
             channel.touched = channel.queue_pair().is_some_and(|queue_pair| {
                 if takes_acks_along {
                     queue_pair.hurry_ack(now);
                 }
-                queue_pair.transmit(now, &mut self.resources);
+                queue_pair.transmit(now, mig_req, &mut self.resources);
                 if queue_pair.take_writable(&self.resources.send_pool) {
                     self.writable.push_back(id);
                 }

@@ -4,30 +4,29 @@ mod channel;
 mod cm;
 mod counters;
 mod engine;
+mod migration;
 mod outbox;
 mod paths;
 mod pool;
 mod rc;
 mod table;
 
-use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use rds_proto::cluster::PathEntry;
-use rds_proto::mad::PortList;
+use rds_proto::cluster::{MAX_PORTS, PathEntry};
 
 use self::channel::State;
 use self::counters::Counters;
 use self::engine::{Completion, Engine};
+use self::migration::Order;
 use self::outbox::Outbox;
+use self::paths::{Path, PathCache};
 use self::pool::{Pool, Span};
-use crate::limits::{
-    MAX_CHANNELS, MAX_TIMERS_PER_TURN, RECEIVE_RETRY, REORDER_POOL_BYTES, SAFE_MTU, SEND_POOL_BYTES,
-};
+use crate::limits::{MAX_TIMERS_PER_TURN, RECEIVE_RETRY, REORDER_POOL_BYTES, SEND_POOL_BYTES};
 use crate::{
-    ChannelId, ChannelStats, Endpoint, Event, Hca, Inquirer, Link, LookupData, LookupId, OpenError,
-    PathInfo, PrivateData, SendStatus, ServiceId, Time,
+    AlternatePath, ChannelId, ChannelStats, Endpoint, Event, Hca, Inquirer, Link, LookupData,
+    LookupId, OpenError, PathInfo, PrivateData, SendStatus, ServiceId, Time,
 };
 
 /// What all queue pairs share.
@@ -52,9 +51,7 @@ struct Cursor {
 #[derive(Debug)]
 pub struct SoftHca<L: Link> {
     link: L,
-    local: SocketAddr,
     engine: Engine,
-    known_ports: BTreeMap<IpAddr, PortList>,
     cursor: Cursor,
     /// Whether completions may still refer to the link's batch.
     batch_in_use: bool,
@@ -69,17 +66,28 @@ impl<L: Link> SoftHca<L> {
     /// `local` is where `link` is bound, and its port is also every peer's. `seed` must differ on
     /// each start: it is what tells this process's packets from an earlier one's.
     pub fn new(link: L, local: SocketAddr, seed: u64) -> Self {
+        Self::with_ports(link, &[local], seed)
+    }
+
+    /// Like `new`, for a link with a port at each of `locals`. The first is the node's identity.
+    ///
+    /// # Panics
+    /// Unless there are from one to [`MAX_PORTS`] addresses, all different.
+    pub fn with_ports(link: L, locals: &[SocketAddr], seed: u64) -> Self {
+        let paths = PathCache::new(locals);
+        assert!(
+            (1..=MAX_PORTS).contains(&locals.len()) && paths.local_ports().len() == locals.len()
+        );
         let resources = Resources {
             send_pool: Pool::new(SEND_POOL_BYTES),
             reorder_pool: Pool::new(REORDER_POOL_BYTES),
-            outbox: Outbox::new(link.max_train_packets()),
+            outbox: Outbox::new(link.max_train_packets(), locals.len() > 1),
             counters: Counters::default(),
         };
         Self {
             link,
-            local,
-            engine: Engine::new(seed, resources),
-            known_ports: BTreeMap::new(),
+            engine: Engine::new(seed, paths, resources),
+
             cursor: Cursor::default(),
             batch_in_use: false,
             timer_budget: 0,
@@ -96,11 +104,9 @@ impl<L: Link> SoftHca<L> {
         &mut self.link
     }
 
-    fn peer_address(&self, remote: IpAddr) -> SocketAddr {
-        // Starting from our own address keeps its IPv6 scope.
-        let mut peer = self.local;
-        peer.set_ip(remote);
-        peer
+    /// Says whether a port's link works. Channels leave one that is down without waiting for silence.
+    pub fn set_port_up(&mut self, now: Time, port: usize, up: bool) {
+        self.engine.set_port_up(now, port, up);
     }
 
     /// Refills the completion queue, which is empty. Timers run after the packets, so that what
@@ -121,10 +127,11 @@ impl<L: Link> SoftHca<L> {
                     (cursor.arrival, cursor.offset) = (index + 1, 0);
                 }
                 engine.resources.counters.packets_received += 1;
-                if let Err(reason) = engine.on_packet(now, index, &arrival, start..end) {
+                if let Err(reason) = engine.on_packet(now, index, &arrival, start..end, &self.link)
+                {
                     engine.resources.counters.count_drop(reason);
                 }
-            } else if self.timer_budget > 0 && engine.run_timer(now) {
+            } else if self.timer_budget > 0 && engine.run_timer(now, &self.link) {
                 self.timer_budget -= 1;
             } else {
                 self.timer_budget = 0;
@@ -141,49 +148,63 @@ impl<L: Link> SoftHca<L> {
             ..
         } = &mut self.engine.resources;
         outbox.transmit(now, &mut self.link, send_pool, counters);
+        while let Some(id) = self.engine.resources.outbox.take_refused() {
+            self.engine.order(now, id, Order::Search);
+        }
     }
 }
 
 impl<L: Link> Hca for SoftHca<L> {
-    fn resolve_path(&mut self, _now: Time, remote: IpAddr) -> Result<PathInfo, OpenError> {
-        let route = self.link.route(self.peer_address(remote));
-        let route = route.map_err(|cause| OpenError::NoRoute { remote, cause })?;
+    fn resolve_path(&mut self, now: Time, remote: IpAddr) -> Result<PathInfo, OpenError> {
+        let paths = self.engine.resolve(now, remote, &self.link)?;
+        let cache = &self.engine.paths;
         Ok(PathInfo {
-            local: self.local.ip(),
+            local: cache.identity(),
             remote,
-            mtu: route.mtu,
-            hop_limit: route.hop_limit,
-            alternate: None,
+            mtu: paths[0].mtu(),
+            hop_limit: paths[0].route.map_or(0, |route| route.hop_limit),
+            alternate: paths.get(1).map(|path| AlternatePath {
+                local: cache.local_address(path.way),
+                remote: path.way.remote.ip(),
+                mtu: path.mtu(),
+            }),
         })
     }
 
     fn learn_ports(&mut self, ports: &[IpAddr]) {
         if let Some(&node) = ports.first() {
-            if self.known_ports.len() >= MAX_CHANNELS {
-                self.known_ports.pop_first();
-            }
-            self.known_ports
-                .insert(node, ports.iter().copied().collect());
+            self.engine.paths.learn(node, ports);
         }
     }
 
     fn known_ports(&self, node: IpAddr) -> &[IpAddr] {
-        self.known_ports.get(&node).map_or(&[], |ports| ports)
+        self.engine.paths.known_ports(node)
     }
 
     fn paths(&mut self, node: IpAddr, channel: Option<ChannelId>) -> Vec<PathEntry> {
-        vec![PathEntry {
-            local: self.local.ip(),
-            remote: node,
+        let channel = channel.and_then(|id| self.engine.channels.get(id));
+        let channel = channel.filter(|channel| {
+            channel.node == node && matches!(channel.state, State::Established(_))
+        });
+        let active = channel.map(|channel| channel.way);
+        let armed = channel.and_then(|channel| Some(channel.migration.as_ref()?.armed()?.way));
+        let mut paths = self.engine.paths.survey(node, &self.link);
+        // A peer that opened the channel may have paired the ports differently.
+        for way in active.into_iter().chain(armed) {
+            if paths.iter().all(|path| path.way != way) {
+                paths.push(Path::look_up(way, &self.link));
+            }
+        }
+        let entry = |path: &Path| PathEntry {
+            local: self.engine.paths.local_address(path.way),
+            remote: path.way.remote.ip(),
             local_lid: None,
             remote_lid: None,
-            mtu: self
-                .link
-                .route(self.peer_address(node))
-                .map_or(0, |route| route.mtu),
-            active: channel.is_some_and(|id| self.channel_stats(id).is_some()),
-            armed: false,
-        }]
+            mtu: path.mtu(),
+            active: Some(path.way) == active,
+            armed: Some(path.way) == armed,
+        };
+        paths.iter().map(entry).collect()
     }
 
     fn look_up(
@@ -193,9 +214,7 @@ impl<L: Link> Hca for SoftHca<L> {
         service: ServiceId,
         data: &LookupData,
     ) -> Result<LookupId, OpenError> {
-        self.resolve_path(now, remote)?;
-        self.engine
-            .look_up(now, remote, self.peer_address(remote), service, data)
+        self.engine.look_up(now, remote, service, data, &self.link)
     }
 
     fn answer_lookup(&mut self, _now: Time, to: Inquirer, qpn: Option<u32>, data: &LookupData) {
@@ -214,19 +233,11 @@ impl<L: Link> Hca for SoftHca<L> {
         endpoint: &Endpoint,
         path: &PathInfo,
     ) -> Result<ChannelId, OpenError> {
-        self.engine
-            .connect(now, self.peer_address(path.remote), endpoint, path)
+        self.engine.connect(now, endpoint, path, &self.link)
     }
 
     fn accept(&mut self, now: Time, channel: ChannelId) {
-        if let Some(peer) = self.engine.requester(channel) {
-            // Without a route the REP is lost like any packet, and repeated.
-            let mtu = self
-                .link
-                .route(peer)
-                .map_or(SAFE_MTU as u32, |route| route.mtu);
-            self.engine.accept(now, channel, mtu);
-        }
+        self.engine.accept(now, channel, &self.link);
     }
 
     fn defer(&mut self, _now: Time, channel: ChannelId, wait: Duration) {
@@ -248,7 +259,7 @@ impl<L: Link> Hca for SoftHca<L> {
         fill: &mut dyn FnMut(&mut [u8]) -> usize,
     ) -> SendStatus {
         self.engine
-            .send(now, channel, || self.link.queued_bytes(), fill)
+            .send(now, channel, |port| self.link.queued_bytes(port), fill)
     }
 
     fn poll(&mut self, now: Time) {
@@ -298,7 +309,7 @@ impl<L: Link> Hca for SoftHca<L> {
             return Some(match completion {
                 Completion::Request(service, private_data) => Event::Request {
                     channel: id,
-                    remote: channel.peer.ip(),
+                    remote: channel.node,
                     service,
                     private_data,
                 },
@@ -347,6 +358,7 @@ impl<L: Link> Hca for SoftHca<L> {
         let resources = &self.engine.resources;
         resources.counters.visit(visit);
         self.engine.channels.visit_gauges(visit);
+        visit("nodes_in_path_cache", self.engine.paths.node_count() as u64);
         visit("send_pool_bytes", resources.send_pool.used_bytes() as u64);
         visit(
             "reorder_pool_bytes",

@@ -1,12 +1,14 @@
 //! The packets of one turn, gathered into trains for the link.
 
 use std::mem;
-use std::net::SocketAddr;
 use std::ops::Range;
 
 use super::counters::Counters;
+use super::paths::Way;
 use super::pool::{Pool, Span};
-use crate::limits::{MAX_BACKLOG_BYTES, MAX_BACKLOG_TIME, MAX_TRAIN_BYTES, SOCKET_RETRY};
+use crate::limits::{
+    MAX_BACKLOG_BYTES, MAX_BACKLOG_TIME, MAX_PORT_BACKLOG_TIME, MAX_TRAIN_BYTES, SOCKET_RETRY,
+};
 use crate::link::{Link, Train, TransmitError};
 use crate::{ChannelId, Time};
 
@@ -28,7 +30,7 @@ pub struct Owner {
 
 #[derive(Debug)]
 struct QueuedTrain {
-    to: SocketAddr,
+    to: Way,
     owner: Option<Owner>,
     packet_bytes: usize,
     packets: usize,
@@ -54,12 +56,18 @@ pub struct Outbox {
     stall: Option<Stall>,
     /// Channels whose packets the interface refused, with the packets' size.
     too_big: Vec<(ChannelId, usize)>,
+    /// Channels whose packets the host would not send, for want of a route or the like.
+    refused: Vec<ChannelId>,
+    has_several_ports: bool,
+    /// A bit for each port that has stayed full. Until it takes a packet, nothing waits for it.
+    choked_ports: u8,
 }
 
 impl Outbox {
-    pub fn new(max_train_packets: usize) -> Self {
+    pub fn new(max_train_packets: usize, has_several_ports: bool) -> Self {
         Self {
             max_train_packets,
+            has_several_ports,
             ..Self::default()
         }
     }
@@ -81,9 +89,14 @@ impl Outbox {
         self.too_big.pop()
     }
 
+    #[inline]
+    pub fn take_refused(&mut self) -> Option<ChannelId> {
+        self.refused.pop()
+    }
+
     /// Queues a SEND that lies in the pool.
     #[inline]
-    pub fn push_pooled(&mut self, to: &SocketAddr, owner: Owner, span: Span) {
+    pub fn push_pooled(&mut self, to: &Way, owner: Owner, span: Span) {
         let continues = self.couple(to, Some(owner), span.len());
         if let (true, Some(Part::Pooled(last))) = (continues, self.parts.last_mut())
             && last.join(span)
@@ -94,12 +107,12 @@ impl Outbox {
     }
 
     /// Queues a packet of `bytes` for the caller to write.
-    pub fn push_blank(&mut self, to: &SocketAddr, bytes: usize) -> &mut [u8] {
+    pub fn push_blank(&mut self, to: &Way, bytes: usize) -> &mut [u8] {
         self.push_owned(to, None, bytes)
     }
 
     /// Queues a packet that belongs to no queue pair, unless too much is waiting.
-    pub fn push_copy(&mut self, to: &SocketAddr, packet: &[u8], counters: &mut Counters) {
+    pub fn push_copy(&mut self, to: &Way, packet: &[u8], counters: &mut Counters) {
         if self.owned.len() < MAX_BACKLOG_BYTES {
             self.push_blank(to, packet.len()).copy_from_slice(packet);
         } else {
@@ -107,7 +120,7 @@ impl Outbox {
         }
     }
 
-    fn push_owned(&mut self, to: &SocketAddr, owner: Option<Owner>, bytes: usize) -> &mut [u8] {
+    fn push_owned(&mut self, to: &Way, owner: Option<Owner>, bytes: usize) -> &mut [u8] {
         let start = self.owned.len();
         self.owned.resize(start + bytes, 0);
         match (self.couple(to, owner, bytes), self.parts.last_mut()) {
@@ -127,7 +140,7 @@ impl Outbox {
     /// Counts a packet into the last train and returns true, or else into a new one.
     /// Only a channel's SENDs form trains: a probe that is too big must fail alone.
     #[inline]
-    fn couple(&mut self, to: &SocketAddr, owner: Option<Owner>, bytes: usize) -> bool {
+    fn couple(&mut self, to: &Way, owner: Option<Owner>, bytes: usize) -> bool {
         if let Some(train) = self.trains.last_mut()
             && owner.is_some()
             && train.owner == owner
@@ -167,12 +180,22 @@ impl Outbox {
             match link.transmit(waiting.iter().map(|train| self.view(train, pool))) {
                 Ok(count) => {
                     counters.packets_sent += packets_in(&waiting[..count]);
+                    self.choked_ports &= !(1 << first.to.port);
                     self.done += count;
                     self.stall = None;
                 }
                 Err(TransmitError::Blocked) => {
                     counters.socket_full += 1;
                     let since = self.stall.map_or(now, |stall| stall.since);
+                    if self.has_several_ports && now - since >= MAX_PORT_BACKLOG_TIME {
+                        self.choked_ports |= 1 << first.to.port;
+                    }
+                    if self.choked_ports & 1 << first.to.port != 0 {
+                        counters.unsent_backlog += first.packets as u64;
+                        self.done += 1;
+                        self.stall = None;
+                        continue;
+                    }
                     if now - since >= MAX_BACKLOG_TIME {
                         counters.unsent_backlog += packets_in(waiting);
                         break;
@@ -202,6 +225,7 @@ impl Outbox {
                 }
                 Err(TransmitError::Failed | TransmitError::OffloadFailed) => {
                     counters.unsent_socket_error += first.packets as u64;
+                    self.refused.extend(first.owner.map(|owner| owner.channel));
                     self.done += 1;
                 }
             }
@@ -219,7 +243,8 @@ impl Outbox {
         pool: &'a Pool,
     ) -> Train<impl Iterator<Item = &'a [u8]> + use<'a>> {
         Train {
-            to: train.to,
+            port: train.to.port,
+            to: train.to.remote,
             packet_bytes: train.packet_bytes,
             packets: train.packets,
             ecn_capable: train.owner.is_some_and(|owner| owner.ecn_capable),
@@ -234,8 +259,13 @@ impl Outbox {
 
     /// Copies the waiting packets out of the pool, into trains of the current length.
     fn repack(&mut self, pool: &Pool) {
-        let mut old = mem::replace(self, Self::new(self.max_train_packets));
-        self.too_big = mem::take(&mut old.too_big);
+        let empty = Self {
+            too_big: mem::take(&mut self.too_big),
+            refused: mem::take(&mut self.refused),
+            choked_ports: self.choked_ports,
+            ..Self::new(self.max_train_packets, self.has_several_ports)
+        };
+        let old = mem::replace(self, empty);
         for train in &old.trains[old.done..] {
             let parts = old.view(train, pool).parts;
             for packet in parts.flat_map(|part| part.chunks(train.packet_bytes)) {

@@ -4,14 +4,17 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::hash::RandomState;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::ops::{Index, IndexMut};
 
 use hashbrown::HashMap;
+use rds_proto::mad::PortList;
 use rds_proto::roce::{CrcKey, Psn, Qpn};
 use slab::Slab;
 
 use super::channel::{Channel, End, State};
+use super::migration::Migration;
+use super::paths::Way;
 use crate::limits::{MAX_HALF_OPEN, MAX_TIME_WAIT, TIME_WAIT};
 use crate::{ChannelId, Time};
 
@@ -32,18 +35,22 @@ pub struct ChannelTable {
     by_communication_id: HashMap<u32, ChannelId>,
     // Peers choose these.
     by_request: HashMap<(IpAddr, u64, u32), ChannelId, RandomState>,
+    /// Under each of the peer's ports.
     by_peer_qpn: HashMap<(IpAddr, Qpn), ChannelId, RandomState>,
     half_open: BTreeSet<ChannelId>,
+    /// The channels that can migrate, by their peer's identity.
+    migrating: BTreeSet<(IpAddr, ChannelId)>,
     /// Closed channels, with the time that each may be forgotten.
     closed: VecDeque<(Time, ChannelId)>,
     timers: BTreeSet<(Time, ChannelId)>,
 }
 
 impl ChannelTable {
-    /// Adds a channel whose end has fresh identifiers.
+    /// Adds a channel whose end has fresh identifiers. `ports` starts with the peer's identity.
     pub fn insert(
         &mut self,
-        peer: SocketAddr,
+        ports: PortList,
+        way: Way,
         guid: u64,
         state: State,
         random: &mut fastrand::Rng,
@@ -74,7 +81,11 @@ impl ChannelTable {
         self.by_communication_id.insert(local.communication_id, id);
         self.channels.insert(Channel {
             id,
-            peer,
+            node: ports[0],
+            ports,
+            way,
+            offers: Vec::new(),
+            migration: None,
             local,
             remote: End::default(),
             passive,
@@ -95,12 +106,46 @@ impl ChannelTable {
         channel.remote = remote;
         channel.receive_key =
             CrcKey::for_channel(remote.communication_id, channel.local.communication_id);
-        let address = channel.peer.ip();
-        self.by_peer_qpn.insert((address, remote.qpn), id);
+        for &port in channel.ports.iter() {
+            self.by_peer_qpn.insert((port, remote.qpn), id);
+        }
         if channel.passive {
             self.by_request
-                .insert((address, remote.guid, remote.communication_id), id);
+                .insert((channel.node, remote.guid, remote.communication_id), id);
         }
+    }
+
+    /// For a channel that is not closed, and whose peer's end is known.
+    pub fn set_ports(&mut self, id: ChannelId, ports: PortList) {
+        self.unlist_peer_qpn(id);
+        self[id].ports = ports;
+        self.set_remote(id, self[id].remote);
+    }
+
+    fn unlist_peer_qpn(&mut self, id: ChannelId) {
+        let channel = &self.channels[slot(id)];
+        for &port in channel.ports.iter() {
+            let key = (port, channel.remote.qpn);
+            if self.by_peer_qpn.get(&key) == Some(&id) {
+                self.by_peer_qpn.remove(&key);
+            }
+        }
+    }
+
+    pub fn set_migration(&mut self, id: ChannelId, migration: Migration) {
+        self.migrating.insert((self[id].node, id));
+        self[id].migration = Some(Box::new(migration));
+    }
+
+    /// The channels that can migrate: those to one node, or all.
+    pub fn migrating(&self, node: Option<IpAddr>) -> Vec<ChannelId> {
+        let entries = match node {
+            Some(node) => self
+                .migrating
+                .range((node, ChannelId(0))..=(node, ChannelId(u64::MAX))),
+            None => self.migrating.range(..),
+        };
+        entries.map(|&(_, id)| id).collect()
     }
 
     #[inline]
@@ -157,9 +202,9 @@ impl ChannelTable {
     pub fn mark_closed(&mut self, now: Time, id: ChannelId) {
         self.half_open.remove(&id);
         self.closed.push_back((now + TIME_WAIT, id));
-        let key = (self[id].peer.ip(), self[id].remote.qpn);
-        if self.by_peer_qpn.get(&key) == Some(&id) {
-            self.by_peer_qpn.remove(&key);
+        self.unlist_peer_qpn(id);
+        if self[id].migration.take().is_some() {
+            self.migrating.remove(&(self[id].node, id));
         }
     }
 
@@ -172,7 +217,7 @@ impl ChannelTable {
             self.closed.pop_front();
             self.disarm(id);
             let Channel {
-                peer,
+                node,
                 local,
                 remote,
                 passive,
@@ -182,7 +227,7 @@ impl ChannelTable {
             self.by_communication_id.remove(&local.communication_id);
             if passive {
                 self.by_request
-                    .remove(&(peer.ip(), remote.guid, remote.communication_id));
+                    .remove(&(node, remote.guid, remote.communication_id));
             }
         }
     }

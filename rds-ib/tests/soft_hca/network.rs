@@ -1,7 +1,7 @@
 //! Hosts on memory links, in virtual time, with a network between them that a test can spoil.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use rds_ib::{ChannelId, Ecn, Hca, MemoryLink, MemoryPacket, SoftHca, Time};
@@ -17,13 +17,32 @@ pub const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
 
+const NETWORKS: [[u8; 3]; 3] = [[192, 0, 2], [198, 51, 100], [203, 0, 113]];
+
 pub fn address(host: usize) -> SocketAddr {
-    ([192, 0, 2, host as u8 + 1], 16385).into()
+    address_on(host, 0)
+}
+
+pub fn address_on(host: usize, network: usize) -> SocketAddr {
+    let [a, b, c] = NETWORKS[network];
+    ([a, b, c, host as u8 + 1], 16385).into()
+}
+
+fn octets(address: IpAddr) -> [u8; 4] {
+    match address {
+        IpAddr::V4(v4) => v4.octets(),
+        IpAddr::V6(_) => panic!("the networks are IPv4"),
+    }
 }
 
 fn host_at(address: SocketAddr) -> usize {
-    (0..250)
-        .find(|&host| self::address(host).ip() == address.ip())
+    usize::from(octets(address.ip())[3]) - 1
+}
+
+pub fn network_of(address: IpAddr) -> usize {
+    NETWORKS
+        .iter()
+        .position(|prefix| octets(address).starts_with(prefix))
         .unwrap()
 }
 
@@ -104,6 +123,10 @@ pub struct Network {
     pub bottleneck_is_in_a: bool,
     pub overflows: u64,
     pub turns: u64,
+    /// Whether packets cross from one network to another.
+    pub routed: bool,
+    /// Each host's addresses.
+    ports: Vec<Vec<SocketAddr>>,
     filter: Filter,
     in_transit: BTreeMap<(Time, u64), MemoryPacket>,
     serial: u64,
@@ -114,6 +137,12 @@ pub struct Network {
 
 impl Network {
     pub fn new(hosts: usize, seed: u64) -> Self {
+        Self::on_networks(&vec![&[0][..]; hosts], seed)
+    }
+
+    /// A host for each list, with a port on each of those networks.
+    pub fn on_networks(hosts: &[&[usize]], seed: u64) -> Self {
+        let ports = |host: usize| hosts[host].iter().map(|&on| address_on(host, on)).collect();
         let mut network = Self {
             now: Time::ZERO + ms(1_000),
             hosts: Vec::new(),
@@ -124,6 +153,8 @@ impl Network {
             bottleneck_is_in_a: false,
             overflows: 0,
             turns: 0,
+            routed: false,
+            ports: (0..hosts.len()).map(ports).collect(),
             filter: Box::new(|_| true),
             in_transit: BTreeMap::new(),
             serial: 0,
@@ -131,7 +162,7 @@ impl Network {
             crossing: VecDeque::new(),
             random: fastrand::Rng::with_seed(seed),
         };
-        network.hosts = (0..hosts).map(|host| network.boot(host)).collect();
+        network.hosts = (0..hosts.len()).map(|host| network.boot(host)).collect();
         network
     }
 
@@ -147,8 +178,23 @@ impl Network {
     }
 
     fn boot(&mut self, host: usize) -> Host<MemoryLink> {
-        let link = MemoryLink::new(address(host), 1500);
-        Host::new(SoftHca::new(link, address(host), self.random.u64(..)))
+        let link = MemoryLink::with_ports(&self.ports[host], 1500);
+        Host::new(SoftHca::with_ports(
+            link,
+            &self.ports[host],
+            self.random.u64(..),
+        ))
+    }
+
+    pub fn identity(&self, host: usize) -> IpAddr {
+        self.ports[host][0].ip()
+    }
+
+    /// Takes a port's link and routes down or up, and tells the adapter.
+    pub fn set_link(&mut self, host: usize, port: usize, up: bool) {
+        let hca = &mut self.hosts[host].hca;
+        hca.link_mut().set_port_routes(port, up);
+        hca.set_port_up(self.now, port, up);
     }
 
     pub fn restart(&mut self, host: usize) {
@@ -156,7 +202,8 @@ impl Network {
     }
 
     pub fn open(&mut self, from: usize, to: usize) -> ChannelId {
-        self.hosts[from].open(self.now, address(to).ip(), SERVICE)
+        let node = self.identity(to);
+        self.hosts[from].open(self.now, node, SERVICE)
     }
 
     pub fn connect(&mut self, from: usize, to: usize) -> (ChannelId, ChannelId) {
@@ -309,7 +356,8 @@ impl Network {
         if self.log.len() < 1_000 {
             self.log.push(packet.clone());
         }
-        if !(self.filter)(&mut packet) || self.chance(self.faults.loss) {
+        let reachable = self.routed || network_of(packet.from.ip()) == network_of(packet.to.ip());
+        if !reachable || !(self.filter)(&mut packet) || self.chance(self.faults.loss) {
             return;
         }
         let mut leaves_at = self.now;

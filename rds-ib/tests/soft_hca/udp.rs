@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 use std::net::{SocketAddr, UdpSocket};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
 use rds_ib::{Ecn, Hca, Link, SoftHca, Time, Train, UdpLink};
@@ -32,7 +32,7 @@ fn exchange([a, b]: &mut [Host<UdpLink>; 2]) {
     while a.stream(near).received < MESSAGES {
         assert!(start.elapsed() < PATIENCE, "{:?}", a.stream(near));
         for host in [&mut *a, &mut *b] {
-            host.hca.link_mut().set_readable();
+            host.hca.link_mut().set_readable(0);
             host.turn(Time::ZERO + start.elapsed());
             echo_if_listener(host);
         }
@@ -51,7 +51,7 @@ fn await_arrival(link: &mut UdpLink) {
     let start = Instant::now();
     while link.receive().unwrap() == 0 {
         assert!(start.elapsed() < PATIENCE);
-        link.set_readable();
+        link.set_readable(0);
     }
 }
 
@@ -70,7 +70,8 @@ fn stream_crosses_ipv4_and_ipv6_in_trains() {
 fn stream_crosses_with_the_kernels_default_socket_buffers() {
     let mut hosts = pair("127.0.0.1:0");
     for host in &hosts {
-        let socket = SockRef::from(host.hca.link());
+        let descriptor = host.hca.link().descriptors().next().unwrap();
+        let socket = SockRef::from(&descriptor);
         socket.set_recv_buffer_size(212_992).unwrap();
         socket.set_send_buffer_size(212_992).unwrap();
     }
@@ -83,7 +84,8 @@ fn stream_crosses_with_the_kernels_default_socket_buffers() {
 fn stream_goes_on_when_the_kernel_refuses_to_segment() {
     let mut hosts = pair("127.0.0.1:0");
     // The kernel does not segment for a socket that sends no checksums.
-    let (fd, on) = (hosts[0].hca.link().as_fd().as_raw_fd(), 1_i32);
+    let descriptor = hosts[0].hca.link().descriptors().next().unwrap();
+    let (fd, on) = (descriptor.as_raw_fd(), 1_i32);
     // SAFETY: the pointer and length describe `on`, which outlives the call.
     let result = unsafe {
         libc::setsockopt(
@@ -128,6 +130,7 @@ fn train_leaves_ecn_capable_or_not_as_asked_on_both_families() {
             [(); 2].map(|()| UdpLink::bind(address.parse().unwrap()).unwrap());
         for (ecn_capable, expected) in [(false, Ecn::NotCapable), (true, Ecn::Capable)] {
             let train = Train {
+                port: 0,
                 to: receiver.local_addr(),
                 packet_bytes: 100,
                 packets: 2,
@@ -163,7 +166,7 @@ fn drained_socket_is_not_read_until_it_is_reported_readable() {
         (host.counter("receive_calls"), host.hca.next_deadline()),
         (1, None)
     );
-    host.hca.link_mut().set_readable();
+    host.hca.link_mut().set_readable(0);
     host.turn(Time::ZERO);
     assert_eq!(host.counter("receive_calls"), 2);
 }

@@ -7,6 +7,8 @@ pub const TRANSPORT_VERSION: u8 = 1;
 
 const FLAG_INCOMPLETE: u8 = 0x01;
 const FLAG_MTU_PROBE: u8 = 0x02;
+const FLAG_PATH_PROBE: u8 = 0x04;
+const FLAG_PATH_ECHO: u8 = 0x08;
 
 /// A packet's number, and the acknowledgement of the other direction.
 ///
@@ -29,6 +31,10 @@ pub struct Extension {
     pub incomplete: bool,
     /// This packet is padded to try a size.
     pub mtu_probe: bool,
+    /// This packet only tries a path, and acknowledges nothing. `newest_packet` is a stamp.
+    pub path_probe: bool,
+    /// This packet only returns a path probe's stamp, along the path that the probe took.
+    pub path_echo: bool,
 }
 
 impl Extension {
@@ -47,6 +53,8 @@ impl Extension {
         let extension = Self {
             incomplete: header[1] & FLAG_INCOMPLETE != 0,
             mtu_probe: header[1] & FLAG_MTU_PROBE != 0,
+            path_probe: header[1] & FLAG_PATH_PROBE != 0,
+            path_echo: header[1] & FLAG_PATH_ECHO != 0,
             ack_delay_micros: u16::from_be_bytes(field(header, 2)),
             expected_psn: Psn::from_wire(field(header, 5)),
             packet_number: u64::from_be_bytes(field(header, 8)),
@@ -62,7 +70,9 @@ impl Extension {
         let mut header = [0; Self::BYTES];
         header[0] = TRANSPORT_VERSION;
         header[1] = (u8::from(self.incomplete) * FLAG_INCOMPLETE)
-            | (u8::from(self.mtu_probe) * FLAG_MTU_PROBE);
+            | (u8::from(self.mtu_probe) * FLAG_MTU_PROBE)
+            | (u8::from(self.path_probe) * FLAG_PATH_PROBE)
+            | (u8::from(self.path_echo) * FLAG_PATH_ECHO);
         put(&mut header, 2, &self.ack_delay_micros.to_be_bytes());
         header[4] = range_count;
         put(&mut header, 5, &self.expected_psn.to_wire());

@@ -1,24 +1,21 @@
 //! The connection manager: what it does with each message from a peer.
 
 use std::array;
-use std::net::SocketAddr;
 
-use rds_proto::mad::{
-    CmBody, CmMessage, Greeting, MAD_BYTES, RejectReason, Rejection, Reply, Request, Subject,
-};
+use rds_proto::mad::{CmBody, CmMessage, MAD_BYTES, PortList, RejectReason, Rejection, Subject};
 use rds_proto::roce::TRANSPORT_VERSION;
 
-use super::usable_mtu;
-use crate::limits::MAX_CHANNELS;
-use crate::soft::channel::{End, Retry, State};
+use crate::soft::channel::State;
 use crate::soft::counters::DropReason;
-use crate::soft::engine::{Completion, Engine};
-use crate::{ChannelId, CloseReason, ServiceId, Time};
+use crate::soft::engine::Engine;
+use crate::soft::paths::Way;
+use crate::{ChannelId, CloseReason, Routes, Time};
 
 /// A message, with where and when it came.
 pub(super) struct Received<'a> {
     pub now: Time,
-    pub from: &'a SocketAddr,
+    pub way: Way,
+    pub routes: &'a dyn Routes,
     pub message: &'a CmMessage,
 }
 
@@ -26,11 +23,17 @@ impl Engine {
     pub fn on_mad(
         &mut self,
         now: Time,
-        from: &SocketAddr,
+        way: Way,
         mad: &[u8; MAD_BYTES],
+        routes: &dyn Routes,
     ) -> Result<(), DropReason> {
         let message = &CmMessage::parse(mad).map_err(|_| DropReason::UnsupportedMad)?;
-        let received = &Received { now, from, message };
+        let received = &Received {
+            now,
+            way,
+            routes,
+            message,
+        };
         if message.class_version != CmMessage::CLASS_VERSION {
             match message.body {
                 CmBody::Reject(rejection) if rejection.reason == RejectReason::CLASS_VERSION => {}
@@ -51,7 +54,8 @@ impl Engine {
             CmBody::Reject(rejection) => self.on_rejection(received, rejection),
             CmBody::Lookup(request) => self.on_lookup(received, request),
             CmBody::LookupReply(reply) => self.on_lookup_reply(received, reply),
-            CmBody::LoadPath(_) | CmBody::PathResponse(_) => Err(DropReason::UnsupportedMad),
+            CmBody::LoadPath(load) => self.on_load_path(received, load),
+            CmBody::PathResponse(response) => self.on_path_response(received, response),
             CmBody::Wait { subject, timeout } => {
                 let id = self.addressee(received)?;
                 match (&mut self.channels[id].state, subject) {
@@ -63,11 +67,9 @@ impl Engine {
             }
             CmBody::ReadyToUse => {
                 let id = self.addressee(received)?;
-                match self.channels[id].state {
-                    State::Replied(_) => self.establish(now, id),
-                    _ => return Err(DropReason::UnexpectedMad),
-                }
-                Ok(())
+                self.confirm(now, id, way)
+                    .then_some(())
+                    .ok_or(DropReason::UnexpectedMad)
             }
             CmBody::DisconnectRequest { qpn } => {
                 let id = self.addressee(received).inspect_err(|_| {
@@ -92,12 +94,15 @@ impl Engine {
     }
 
     /// The channel that a message names: by our ID, by the peer's once known, and by address.
-    fn addressee(&self, received: &Received<'_>) -> Result<ChannelId, DropReason> {
+    pub(super) fn addressee(&self, received: &Received<'_>) -> Result<ChannelId, DropReason> {
         let id = self
             .channels
             .by_communication_id(received.message.remote_id);
         let channel = &self.channels[id.ok_or(DropReason::UnknownCommunicationId)?];
-        if !channel.is_peer(received.from) {
+        // A peer that gives up a failed path may hang up from a port that it never got to tell of.
+        let hangs_up = matches!(received.message.body, CmBody::DisconnectRequest { .. })
+            && channel.remote.communication_id != 0;
+        if !channel.is_peer(&received.way.remote) && !hangs_up {
             return Err(DropReason::WrongSource);
         }
         match channel.remote.communication_id {
@@ -107,126 +112,23 @@ impl Engine {
         }
     }
 
-    fn on_request(&mut self, received: &Received<'_>, request: &Request) -> Result<(), DropReason> {
-        let &Received { now, from, message } = received;
-        if message.local_id == 0 {
-            return Err(DropReason::Malformed);
-        }
-        if let Some(id) = self
-            .channels
-            .by_request(from.ip(), request.guid, message.local_id)
-        {
-            // Our MRA, REP or REJ may have been lost.
-            self.repeat(id);
-            return Err(DropReason::UnexpectedMad);
-        }
-        let greeting = Greeting::parse(&request.private_data);
-        if greeting.version != TRANSPORT_VERSION {
-            self.refuse(received, RejectReason::UNSUPPORTED, &[TRANSPORT_VERSION]);
-            return Err(DropReason::WrongVersion);
-        }
-        let remote = End {
-            communication_id: message.local_id,
-            guid: request.guid,
-            qpn: request.qpn,
-            starting_psn: request.starting_psn,
-            mtu: usable_mtu(greeting.mtu.into()),
-        };
-        let service = ServiceId(request.service);
-        if self.end_stale(received, &remote) {
-            self.refuse(received, RejectReason::STALE_CONNECTION, &[]);
-        } else if !self.services.contains(&service) {
-            self.refuse(received, RejectReason::INVALID_SERVICE_ID, &[]);
-        } else if self.channels.open_count() >= MAX_CHANNELS {
-            self.refuse(received, RejectReason::NO_RESOURCES, &[]);
-        } else {
-            if let Some(oldest) = self.channels.half_open_to_displace() {
-                self.resources.counters.half_open_displaced += 1;
-                self.on_peer_closed(now, oldest, CloseReason::NoAnswer);
-            }
-            let state = State::Requested(Retry::new(now));
-            let id = self
-                .channels
-                .insert(*from, self.guid, state, &mut self.random);
-            self.channels[id].transaction = message.transaction;
-            self.channels.set_remote(id, remote);
-            self.channels.arm(now, id);
-            let private_data = array::from_fn(|i| request.private_data[Greeting::BYTES + i]);
-            self.complete(id, Completion::Request(service, private_data));
-        }
-        Ok(())
-    }
-
-    /// A peer that offers a queue pair which we think is in use has lost that channel. Ends it.
-    fn end_stale(&mut self, received: &Received<'_>, remote: &End) -> bool {
-        let old = self.channels.by_peer_qpn(received.from.ip(), remote.qpn);
-        let stale = old.filter(|&old| self.channels[old].remote.guid == remote.guid);
-        if let Some(stale) = stale {
-            self.fail(received.now, stale, CloseReason::Disconnected);
-        }
-        stale.is_some()
-    }
-
-    fn on_reply(&mut self, received: &Received<'_>, reply: &Reply) -> Result<(), DropReason> {
-        let &Received { now, message, .. } = received;
-        let id = self.addressee(received).inspect_err(|_| {
-            self.refuse(received, RejectReason::INVALID_COMMUNICATION_ID, &[]);
-        })?;
-        let channel = &self.channels[id];
-        match channel.state {
-            State::Requesting(_) if message.local_id == 0 => return Err(DropReason::Malformed),
-            State::Requesting(_) => {}
-            State::Established(_) if !channel.passive => {
-                self.answer(received, CmBody::ReadyToUse);
-                return Err(DropReason::UnexpectedMad);
-            }
-            State::TimeWait => {
-                self.refuse(received, RejectReason::INVALID_COMMUNICATION_ID, &[]);
-                return Err(DropReason::UnexpectedMad);
-            }
-            _ => return Err(DropReason::UnexpectedMad),
-        }
-        let Greeting { version, mtu } = Greeting::parse(&reply.private_data);
-        if version != TRANSPORT_VERSION {
-            self.refuse(received, RejectReason::UNSUPPORTED, &[TRANSPORT_VERSION]);
-            let (ours, theirs) = (TRANSPORT_VERSION, version);
-            self.on_peer_closed(now, id, CloseReason::VersionMismatch { ours, theirs });
-            return Err(DropReason::WrongVersion);
-        }
-        let remote = End {
-            communication_id: message.local_id,
-            guid: reply.guid,
-            qpn: reply.qpn,
-            starting_psn: reply.starting_psn,
-            mtu: usable_mtu(mtu.into()),
-        };
-        if self.end_stale(received, &remote) {
-            self.refuse(received, RejectReason::STALE_CONNECTION, &[]);
-            self.on_peer_closed(
-                now,
-                id,
-                CloseReason::Refused(RejectReason::STALE_CONNECTION.0),
-            );
-        } else {
-            self.channels.set_remote(id, remote);
-            self.answer(received, CmBody::ReadyToUse);
-            self.establish(now, id);
-        }
-        Ok(())
-    }
-
     fn on_rejection(
         &mut self,
         received: &Received<'_>,
         rejection: &Rejection,
     ) -> Result<(), DropReason> {
-        let &Received { now, from, message } = received;
+        let &Received {
+            now, way, message, ..
+        } = received;
+        let ports = PortList::parse(&rejection.private_data);
         let information = rejection.information();
         let id = match information.first_chunk() {
             // A requester that gives up may never have learned our ID.
             Some(&guid) if message.remote_id == 0 && rejection.reason == RejectReason::TIMEOUT => {
+                let node = ports.first().copied().unwrap_or(way.remote.ip());
                 self.channels
-                    .by_request(from.ip(), u64::from_be_bytes(guid), message.local_id)
+                    .by_request(node, u64::from_be_bytes(guid), message.local_id)
+                    .filter(|&id| self.channels[id].is_peer(&way.remote))
                     .ok_or(DropReason::UnknownCommunicationId)?
             }
             _ => self.addressee(received)?,
@@ -234,6 +136,18 @@ impl Engine {
         let reason = match (&self.channels[id].state, rejection.reason, information) {
             (State::TimeWait, ..) => return Err(DropReason::UnexpectedMad),
             (State::Established(_), ..) => CloseReason::Disconnected,
+            (State::Requesting(_), RejectReason::INVALID_GID, _) => {
+                let dialled = self.channels[id].node;
+                match ports.first() {
+                    Some(&node) if node != dialled && ports.contains(&dialled) => {
+                        self.paths.learn(node, &ports);
+                        CloseReason::OtherAddress(node)
+                    }
+                    // An alternate address has gone to another node. The other ways may still work.
+                    _ if way.remote.ip() != dialled => return Err(DropReason::WrongNode),
+                    _ => CloseReason::Refused(RejectReason::INVALID_GID.0),
+                }
+            }
             (_, RejectReason::CONSUMER, _) => {
                 CloseReason::Rejected(array::from_fn(|i| rejection.private_data[i]))
             }
@@ -252,7 +166,12 @@ impl Engine {
     }
 
     /// Rejects a REQ or a REP, and keeps no state.
-    fn refuse(&mut self, received: &Received<'_>, reason: RejectReason, information: &[u8]) {
+    pub(super) fn refuse(
+        &mut self,
+        received: &Received<'_>,
+        reason: RejectReason,
+        information: &[u8],
+    ) {
         let subject = match received.message.body {
             CmBody::Reply(_) => Subject::Reply,
             _ => Subject::Request,
@@ -263,14 +182,14 @@ impl Engine {
         );
     }
 
-    fn answer_stray(&mut self, received: &Received<'_>, body: CmBody) {
+    pub(super) fn answer_stray(&mut self, received: &Received<'_>, body: CmBody) {
         if self.may_answer_stray(received.now) {
             self.answer(received, body);
         }
     }
 
     /// Replies to where the message came from, with its own transaction and IDs.
-    fn answer(&mut self, received: &Received<'_>, body: CmBody) {
+    pub(super) fn answer(&mut self, received: &Received<'_>, body: CmBody) {
         let answer = CmMessage {
             class_version: CmMessage::CLASS_VERSION,
             transaction: received.message.transaction,
@@ -278,6 +197,6 @@ impl Engine {
             remote_id: received.message.local_id,
             body,
         };
-        self.send_mad(received.from, &answer);
+        self.send_mad(received.way, &answer);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::array;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use rds_proto::mad::{CmBody, CmMessage, LookupReply, LookupRequest, LookupStatus, PortList};
 use rds_proto::roce::{Qpn, TRANSPORT_VERSION};
@@ -12,7 +12,8 @@ use crate::limits::{LOOKUP_PATIENCE, MAX_LOOKUPS};
 use crate::soft::channel::Retry;
 use crate::soft::counters::DropReason;
 use crate::soft::engine::Engine;
-use crate::{Event, Inquirer, LookupData, LookupId, OpenError, ServiceId, Time};
+use crate::soft::paths::Way;
+use crate::{Event, Inquirer, LookupData, LookupId, OpenError, Routes, ServiceId, Time};
 
 /// The private data is the transport version, padded, then the consumer's.
 const DATA_OFFSET: usize = 4;
@@ -22,7 +23,8 @@ const TARGET_OFFSET: usize = DATA_OFFSET + size_of::<LookupData>();
 #[derive(Debug)]
 struct Question {
     message: CmMessage,
-    to: SocketAddr,
+    /// The first try goes along the first, and later ones along all.
+    ways: Vec<Way>,
     retry: Retry,
 }
 
@@ -67,10 +69,11 @@ impl Engine {
         &mut self,
         now: Time,
         remote: IpAddr,
-        to: SocketAddr,
         service: ServiceId,
         data: &LookupData,
+        routes: &dyn Routes,
     ) -> Result<LookupId, OpenError> {
+        let paths = self.resolve(now, remote, routes)?;
         let lookups = &mut self.lookups;
         if lookups.questions.len() >= MAX_LOOKUPS {
             return Err(OpenError::TooManyLookups { limit: MAX_LOOKUPS });
@@ -92,11 +95,17 @@ impl Engine {
         };
         let retry = Retry::with_patience(now, LOOKUP_PATIENCE);
         lookups.timers.insert((retry.due_at, id));
-        lookups
-            .questions
-            .insert(id, Question { message, to, retry });
+        let ways = paths.iter().map(|path| path.way).collect();
+        lookups.questions.insert(
+            id,
+            Question {
+                message,
+                ways,
+                retry,
+            },
+        );
         self.resources.counters.lookups_sent += 1;
-        self.send_mad(&to, &message);
+        self.send_mad(paths[0].way, &message);
         Ok(id)
     }
 
@@ -112,7 +121,9 @@ impl Engine {
         };
         if question.retry.advance(now) {
             self.resources.counters.cm_retries += 1;
-            self.send_mad(&question.to, &question.message);
+            for &way in &question.ways {
+                self.send_mad(way, &question.message);
+            }
             self.lookups.timers.insert((question.retry.due_at, id));
             self.lookups.questions.insert(id, question);
         } else {
@@ -129,12 +140,21 @@ impl Engine {
     ) -> Result<(), DropReason> {
         let service = ServiceId(request.service);
         let from = Inquirer {
-            from: *received.from,
+            port: received.way.port,
+            from: received.way.remote,
             transaction: received.message.transaction,
             request_id: received.message.local_id,
             service: service.0,
         };
         let same_version = request.private_data[0] == TRANSPORT_VERSION;
+        let target = PortList::parse(&request.private_data[TARGET_OFFSET..]);
+        if same_version
+            && !target
+                .iter()
+                .any(|node| self.paths.local_ports().contains(node))
+        {
+            return Err(DropReason::WrongNode);
+        }
         // The limit also bounds the events that wait.
         if !self.may_answer_stray(received.now) {
             return Ok(());
@@ -176,7 +196,13 @@ impl Engine {
             }),
         };
         self.resources.counters.lookups_answered += 1;
-        self.send_mad(&to.from, &reply);
+        self.send_mad(
+            Way {
+                port: to.port,
+                remote: to.from,
+            },
+            &reply,
+        );
     }
 
     pub(super) fn on_lookup_reply(
@@ -189,7 +215,7 @@ impl Engine {
         let question = question
             .filter(|question| question.message.local_id == received.message.local_id)
             .ok_or(DropReason::UnexpectedMad)?;
-        if question.to.ip() != received.from.ip() {
+        if !question.ways.contains(&received.way) {
             return Err(DropReason::WrongSource);
         }
         if reply.private_data[0] != TRANSPORT_VERSION {

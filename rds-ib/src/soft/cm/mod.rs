@@ -1,9 +1,12 @@
 //! The connection manager: what the consumer and the timers make it do.
 
+mod alternate;
 mod incoming;
 mod lookup;
+mod offers;
+mod opening;
 
-use std::net::SocketAddr;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use rds_proto::mad::{
@@ -12,16 +15,17 @@ use rds_proto::mad::{
 use rds_proto::roce::{CrcKey, TRANSPORT_VERSION, mad_packet};
 
 pub use self::lookup::Lookups;
-use super::channel::{Retry, State};
+use super::channel::{Offer, Retry, State};
 use super::engine::{Completion, Engine};
+use super::paths::{Path, Way, usable_ports};
 use super::rc::{Parameters, QueuePair};
 use crate::limits::{ACK_DELAY, MAX_CHANNELS, MAX_DEFERRAL, MAX_MTU, MAX_RETRY_INTERVAL, MIN_MTU};
-use crate::{ChannelId, CloseReason, Endpoint, OpenError, PathInfo, PrivateData, Time};
+use crate::{ChannelId, CloseReason, Endpoint, OpenError, PathInfo, PrivateData, Routes, Time};
 
 /// The largest retry count that a REQ or REP can state.
 const RETRY_COUNT: u8 = 7;
 
-fn usable_mtu(mtu: u32) -> usize {
+pub fn usable_mtu(mtu: u32) -> usize {
     (mtu as usize).clamp(MIN_MTU, MAX_MTU)
 }
 
@@ -32,23 +36,69 @@ fn greeting(mtu: usize) -> Greeting {
     }
 }
 
+fn cm_path(local: IpAddr, remote: IpAddr, hop_limit: u8) -> CmPath {
+    CmPath {
+        local,
+        remote,
+        traffic_class: 0,
+        hop_limit,
+        ack_timeout: TimeCode::at_least(MAX_RETRY_INTERVAL),
+    }
+}
+
 impl Engine {
+    /// The paths to `node` that have a route, the likeliest to work first. There is at least one.
+    pub fn resolve(
+        &mut self,
+        now: Time,
+        node: IpAddr,
+        routes: &dyn Routes,
+    ) -> Result<Vec<Path>, OpenError> {
+        let paths = self.paths.routed_paths(now, node, routes);
+        if !paths.is_empty() {
+            return Ok(paths);
+        }
+        let way = self.paths.way(0, node);
+        match routes.route(way.port, way.remote) {
+            Ok(route) => Ok(vec![Path {
+                way,
+                route: Some(route),
+            }]),
+            Err(cause) => Err(OpenError::NoRoute {
+                remote: node,
+                cause,
+            }),
+        }
+    }
+
     pub fn connect(
         &mut self,
         now: Time,
-        peer: SocketAddr,
         endpoint: &Endpoint,
         path: &PathInfo,
+        routes: &dyn Routes,
     ) -> Result<ChannelId, OpenError> {
         if self.channels.open_count() >= MAX_CHANNELS {
             return Err(OpenError::TooManyChannels {
                 limit: MAX_CHANNELS,
             });
         }
+        let paths = self.resolve(now, path.remote, routes)?;
+        let mut offers: Vec<Offer> = paths
+            .iter()
+            .map(|path| Offer {
+                way: path.way,
+                local_mtu: usable_mtu(path.mtu()),
+                remote_mtu: 0,
+            })
+            .collect();
+        offers[0].local_mtu = usable_mtu(path.mtu);
+        let ports = usable_ports(path.remote, self.paths.known_ports(path.remote));
         let state = State::Requesting(Retry::new(now));
         let id = self
             .channels
-            .insert(peer, self.guid, state, &mut self.random);
+            .insert(ports, offers[0].way, self.guid, state, &mut self.random);
+        self.channels[id].offers = offers;
         let local = &mut self.channels[id].local;
         local.mtu = usable_mtu(path.mtu);
         let mut private_data = greeting(local.mtu).to_private_data();
@@ -66,38 +116,41 @@ impl Engine {
             max_cm_retries: 8,
             // The nearest standard size, for analysers. The greeting has the true one.
             mtu_code: ((local.mtu - 96).ilog2() - 7).min(5) as u8,
-            path: CmPath {
-                local: path.local,
-                remote: path.remote,
-                traffic_class: 0,
-                hop_limit: path.hop_limit,
-                ack_timeout: timeout,
-            },
+            // From identity to identity, whichever ports the packet uses.
+            path: cm_path(self.paths.identity(), path.remote, path.hop_limit),
             private_data,
         };
-        self.send_and_keep(id, CmBody::Request(request));
+        // The other ways are tried only if the first does not answer.
+        self.keep(id, CmBody::Request(request));
+        self.send_kept(id, self.channels[id].way);
         self.channels.arm(now, id);
         Ok(id)
     }
 
-    /// Who made the request `id`, if it awaits an answer.
-    pub fn requester(&self, id: ChannelId) -> Option<SocketAddr> {
-        let channel = self.channels.get(id)?;
-        matches!(channel.state, State::Requested(_)).then_some(channel.peer)
+    fn awaits_answer(&self, id: ChannelId) -> bool {
+        self.channels
+            .get(id)
+            .is_some_and(|channel| matches!(channel.state, State::Requested(_)))
     }
 
-    /// `id` has a [`requester`](Self::requester).
-    pub fn accept(&mut self, now: Time, id: ChannelId, route_mtu: u32) {
+    pub fn accept(&mut self, now: Time, id: ChannelId, routes: &dyn Routes) {
+        if !self.awaits_answer(id) {
+            return;
+        }
         let channel = &mut self.channels[id];
         channel.state = State::Replied(Retry::new(now));
-        channel.local.mtu = usable_mtu(route_mtu);
+        for offer in &mut channel.offers {
+            offer.look_up_mtu(routes);
+        }
+        let channel = &self.channels[id];
         let reply = Reply {
             guid: channel.local.guid,
             qpn: channel.local.qpn,
             starting_psn: channel.local.starting_psn,
             ack_delay: TimeCode::at_least(ACK_DELAY),
             rnr_retry_count: RETRY_COUNT,
-            private_data: greeting(channel.local.mtu).to_private_data(),
+            // The MTU is filled in for each way.
+            private_data: self.greeting_with_ports(0),
         };
         self.send_and_keep(id, CmBody::Reply(reply));
         self.channels.arm(now, id);
@@ -114,7 +167,7 @@ impl Engine {
     }
 
     pub fn reject(&mut self, now: Time, id: ChannelId, private_data: &PrivateData) {
-        if self.requester(id).is_some() {
+        if self.awaits_answer(id) {
             let mut rejection = Rejection::new(Subject::Request, RejectReason::CONSUMER, &[]);
             rejection.private_data[..private_data.len()].copy_from_slice(private_data);
             self.close(now, id);
@@ -137,7 +190,7 @@ impl Engine {
     }
 
     fn report_closed(&mut self, id: ChannelId, reason: CloseReason) {
-        tracing::debug!(peer = %self.channels[id].peer, %reason, "channel closed");
+        tracing::debug!(peer = %self.channels[id].node, %reason, "channel closed");
         self.complete(id, Completion::Closed(reason));
     }
 
@@ -152,14 +205,25 @@ impl Engine {
                 } else {
                     Subject::Other
                 };
-                let rejection =
+                let mut rejection =
                     Rejection::new(subject, RejectReason::TIMEOUT, &self.guid.to_be_bytes());
+                self.paths.local_ports().emit(&mut rejection.private_data);
                 self.close(now, id);
                 self.send_and_keep(id, CmBody::Reject(rejection));
             }
             State::Replied(_) | State::Established(_) => {
+                let alternate = channel
+                    .migration
+                    .as_ref()
+                    .and_then(|migration| migration.alternate());
                 self.close(now, id);
                 let channel = &mut self.channels[id];
+                // An idle channel's path may have failed unnoticed.
+                channel.offers.extend(alternate.map(|alternate| Offer {
+                    way: alternate.way,
+                    local_mtu: alternate.mtu,
+                    remote_mtu: alternate.mtu,
+                }));
                 channel.state = State::Disconnecting(Retry::new(now));
                 channel.transaction = self.random.u64(..);
                 self.send_and_keep(id, CmBody::DisconnectRequest { qpn });
@@ -202,10 +266,10 @@ impl Engine {
         }
         let channel = &mut self.channels[id];
         let (local, remote) = (channel.local, channel.remote);
-        let max_mtu = local.mtu.min(remote.mtu);
+        let max_mtu = channel.max_mtu();
         let parameters = Parameters {
             channel: id,
-            peer: channel.peer,
+            way: channel.way,
             peer_qpn: remote.qpn,
             send_key: CrcKey::for_channel(local.communication_id, remote.communication_id),
             send_psn: remote.starting_psn,
@@ -213,7 +277,7 @@ impl Engine {
             // Random, so that a reset cannot quote it by accident. The low half starts far from 0,
             // which is what a peer reports before it has had a packet.
             first_packet: self.random.u64(2..1 << 30) << 32 | self.random.u64(1 << 30..1 << 31),
-            mtu: self.reduced_paths.starting_mtu(channel.peer.ip(), max_mtu),
+            mtu: self.reduced_paths.starting_mtu(channel.way, max_mtu),
             max_mtu,
             handshake_time: channel
                 .retry()
@@ -221,7 +285,8 @@ impl Engine {
         };
         channel.state = State::Established(Box::new(QueuePair::new(now, &parameters)));
         channel.last_message = None;
-        tracing::debug!(peer = %parameters.peer, mtu = parameters.mtu, "channel established");
+        channel.offers = Vec::new();
+        tracing::debug!(peer = %parameters.way.remote, mtu = parameters.mtu, "channel established");
         self.channels.disarm(id);
         self.channels.mark_established(id);
         self.resources.counters.channels_established += 1;
@@ -238,7 +303,8 @@ impl Engine {
             retry.due_at = retry.due_at + Duration::from_micros(self.random.u64(..4_000));
             // An MRA is repeated only in answer to a REQ.
             if !matches!(channel.state, State::Requested(_)) {
-                self.repeat(id);
+                self.resources.counters.cm_retries += 1;
+                self.send_to_all(id);
             }
         } else if matches!(channel.state, State::Requesting(_)) {
             self.fail(now, id, CloseReason::NoAnswer);
@@ -248,27 +314,21 @@ impl Engine {
         }
     }
 
-    fn send_and_keep(&mut self, id: ChannelId, body: CmBody) {
+    fn keep(&mut self, id: ChannelId, body: CmBody) {
         let channel = &mut self.channels[id];
-        let (peer, message) = (channel.peer, channel.message(body));
-        channel.last_message = Some(Box::new(message));
-        self.send_mad(&peer, &message);
+        channel.last_message = Some(Box::new(channel.message(body)));
     }
 
-    fn repeat(&mut self, id: ChannelId) {
-        let channel = &self.channels[id];
-        if let Some(&message) = channel.last_message.as_deref() {
-            let peer = channel.peer;
-            self.resources.counters.cm_retries += 1;
-            self.send_mad(&peer, &message);
-        }
+    fn send_and_keep(&mut self, id: ChannelId, body: CmBody) {
+        self.keep(id, body);
+        self.send_to_all(id);
     }
 
-    fn send_mad(&mut self, to: &SocketAddr, message: &CmMessage) {
+    fn send_mad(&mut self, to: Way, message: &CmMessage) {
         let counters = &mut self.resources.counters;
         counters.rejects_sent += u64::from(matches!(message.body, CmBody::Reject(_)));
         self.resources
             .outbox
-            .push_copy(to, &mad_packet(&message.to_bytes()), counters);
+            .push_copy(&to, &mad_packet(&message.to_bytes()), counters);
     }
 }

@@ -5,12 +5,12 @@ mod host_queue;
 mod loss;
 mod mtu;
 mod pacer;
+mod path;
 mod receiver;
 mod rtt;
 mod send_queue;
 mod sender;
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use rds_proto::roce::{
@@ -25,6 +25,7 @@ use self::sender::Sender;
 use super::Resources;
 use super::counters::{Counters, DropReason};
 use super::outbox::Owner;
+use super::paths::Way;
 use super::pool::{Pool, Span};
 use crate::limits::{ACK_DELAY, BLOCK_BYTES, MAX_ACK_RANGES, MAX_TRAIN_BYTES, MIN_MTU, TURN_BYTES};
 use crate::link::header_bytes;
@@ -34,7 +35,7 @@ use crate::{ChannelId, ChannelStats, SendStatus, Time};
 #[derive(Clone, Copy, Debug)]
 pub struct Parameters {
     pub channel: ChannelId,
-    pub peer: SocketAddr,
+    pub way: Way,
     pub peer_qpn: Qpn,
     pub send_key: CrcKey,
     pub send_psn: Psn,
@@ -68,22 +69,29 @@ pub struct Incoming<'a> {
 #[derive(Debug)]
 pub struct QueuePair {
     channel: ChannelId,
-    peer: SocketAddr,
+    way: Way,
     peer_qpn: Qpn,
     key: CrcKey,
     sender: Sender,
     receiver: Receiver,
     mtu: MtuSearch,
+    ping_due: bool,
+    migrations: u64,
+}
+
+/// The largest packet that fits IP packets of `mtu` bytes.
+fn payload_bytes(way: Way, mtu: usize) -> usize {
+    (mtu - header_bytes(way.remote.ip())) & !3
 }
 
 impl QueuePair {
     pub fn new(now: Time, parameters: &Parameters) -> Self {
-        let payload = |mtu: usize| (mtu - header_bytes(parameters.peer.ip())) & !3;
+        let payload = |mtu| payload_bytes(parameters.way, mtu);
         let mtu = MtuSearch::new(now, payload(parameters.mtu), payload(parameters.max_mtu));
         let rtt = RoundTrip::new(parameters.handshake_time);
         Self {
             channel: parameters.channel,
-            peer: parameters.peer,
+            way: parameters.way,
             peer_qpn: parameters.peer_qpn,
             key: parameters.send_key,
             sender: Sender::new(
@@ -95,6 +103,8 @@ impl QueuePair {
             ),
             receiver: Receiver::new(parameters.receive_psn),
             mtu,
+            ping_due: false,
+            migrations: 0,
         }
     }
 
@@ -196,7 +206,7 @@ impl QueuePair {
     }
 
     pub fn wants_to_transmit(&self, now: Time) -> bool {
-        self.sender.has_outgoing() || self.is_ack_due(now)
+        self.ping_due || self.sender.has_outgoing() || self.is_ack_due(now)
     }
 
     pub fn hurry_ack(&mut self, now: Time) {
@@ -208,8 +218,8 @@ impl QueuePair {
     }
 
     /// Seals what may be sent now, and puts it in the outbox.
-    pub fn transmit(&mut self, now: Time, resources: &mut Resources) {
-        let ping = self.sender.wants_ping();
+    pub fn transmit(&mut self, now: Time, mig_req: bool, resources: &mut Resources) {
+        let ping = std::mem::take(&mut self.ping_due) || self.sender.wants_ping();
         let mut sent_data = false;
         if self.sender.has_outgoing() {
             let Resources {
@@ -227,12 +237,13 @@ impl QueuePair {
                 let message = outgoing.message;
                 let bth = Bth {
                     ack_request: outgoing.ack_request,
+                    migrated: mig_req,
                     ..Bth::new(Opcode::RC_SEND_ONLY, self.peer_qpn, outgoing.psn)
                 };
                 extension.packet_number = message.packet_number;
                 let packet = send_pool.bytes_mut(message.span);
                 seal_send(packet, message.bytes.into(), bth, extension, self.key);
-                outbox.push_pooled(&self.peer, owner, message.span);
+                outbox.push_pooled(&self.way, owner, message.span);
                 sent_data = true;
             });
         }
@@ -241,7 +252,7 @@ impl QueuePair {
             self.receiver.on_ack_sent();
         }
         if ping || self.is_ack_due(now) {
-            self.acknowledge(now, ping, None, resources);
+            self.acknowledge(now, ping, mig_req, None, resources);
         }
         if sent_data
             && let Some(bytes) = self
@@ -249,7 +260,7 @@ impl QueuePair {
                 .next_probe(now, || self.sender.rtt().timeout() + ACK_DELAY)
         {
             resources.counters.mtu_probes_sent += 1;
-            self.acknowledge(now, true, Some(bytes), resources);
+            self.acknowledge(now, true, mig_req, Some(bytes), resources);
         }
     }
 
@@ -257,6 +268,7 @@ impl QueuePair {
         &mut self,
         now: Time,
         ack_request: bool,
+        mig_req: bool,
         pad_to: Option<usize>,
         resources: &mut Resources,
     ) {
@@ -271,10 +283,11 @@ impl QueuePair {
         let last_in_order = extension.expected_psn.previous();
         let bth = Bth {
             ack_request,
+            migrated: mig_req,
             ..Bth::new(Opcode::RC_ACKNOWLEDGE, self.peer_qpn, last_in_order)
         };
         let bytes = pad_to.unwrap_or(ACK_OVERHEAD_BYTES + count * AckRange::BYTES);
-        let packet = resources.outbox.push_blank(&self.peer, bytes);
+        let packet = resources.outbox.push_blank(&self.way, bytes);
         let messages = self.receiver.message_count();
         ack_packet(packet, bth, messages, extension, &ranges[..count], self.key);
         if pad_to.is_none() {
@@ -297,14 +310,14 @@ impl QueuePair {
         }
         self.sender.on_timer(now, counters)?;
         let vanishing = self.sender.vanishing_bytes(now);
-        match vanishing.map(|bytes| bytes + header_bytes(self.peer.ip())) {
+        match vanishing.map(|bytes| bytes + header_bytes(self.way.remote.ip())) {
             Some(bytes) if bytes > MIN_MTU => Err(Failure::BlackHole(bytes)),
             _ => Ok(()),
         }
     }
 
     pub fn mtu(&self) -> usize {
-        self.mtu.packet_bytes() + header_bytes(self.peer.ip())
+        self.mtu.packet_bytes() + header_bytes(self.way.remote.ip())
     }
 
     pub fn stats(&self) -> ChannelStats {
@@ -313,7 +326,7 @@ impl QueuePair {
             round_trip: self.sender.rtt().smoothed,
             window_bytes: self.sender.window_bytes() as u64,
             retransmissions: self.sender.retransmissions(),
-            migrations: 0,
+            migrations: self.migrations,
         }
     }
 

@@ -155,6 +155,23 @@ impl SendQueue {
         self.lost.push_back(index);
     }
 
+    /// Has all that is unacknowledged sent again, oldest first. Returns the largest packet's length.
+    pub fn rewind(&mut self) -> usize {
+        self.lost.clear();
+        self.in_flight_bytes = 0;
+        let mut largest = 0;
+        for (index, message) in (self.oldest..).zip(&mut self.messages) {
+            if matches!(message.fate, Fate::InFlight | Fate::Lost) {
+                message.fate = Fate::Lost;
+                self.lost.push_back(index);
+            }
+            if message.fate != Fate::Acknowledged {
+                largest = largest.max(message.span.len());
+            }
+        }
+        largest
+    }
+
     /// Frees a transmitted message's buffer. Returns what it was, unless this is old news.
     #[inline]
     pub fn acknowledge(&mut self, index: u64, pool: &mut Pool) -> Option<Message> {

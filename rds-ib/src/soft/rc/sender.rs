@@ -65,6 +65,8 @@ pub struct Sender {
     loss: LossDetector,
     /// When the last SEND left, and whether it asked for an immediate acknowledgement.
     last_sent: (Time, bool),
+    /// Since when data has awaited any word. Unlike a probe's timer, new messages do not put it off.
+    unanswered_since: Time,
     silence: Silence,
     probe_due: bool,
     /// The first retransmission after a reduction does not wait for the window.
@@ -78,6 +80,8 @@ pub struct Sender {
     out_of_buffers: bool,
     /// What the consumer wrote since the last flush.
     turn_bytes: usize,
+    /// Messages below this were first sent along an earlier path.
+    moved_until: u64,
     has_grown: bool,
     retransmissions: u64,
 }
@@ -103,6 +107,7 @@ impl Sender {
             pacer: Pacer::new(now),
             loss: LossDetector::default(),
             last_sent: (now, false),
+            unanswered_since: now,
             silence: Silence::default(),
             probe_due: false,
             may_exceed_window: false,
@@ -112,9 +117,35 @@ impl Sender {
             paced_until: None,
             out_of_buffers: false,
             turn_bytes: 0,
+            moved_until: 0,
             has_grown: false,
             retransmissions: 0,
         }
+    }
+
+    /// Forgets all that was learned of the path, and sends again what the old one may have lost.
+    /// Returns the length of the largest packet still to be sent.
+    pub fn restart(&mut self, now: Time, rtt: RoundTrip, packet_bytes: usize) -> usize {
+        self.rtt = rtt;
+        self.congestion = Cubic::new(packet_bytes);
+        self.host_queue = HostQueue::default();
+        self.pacer = Pacer::new(now);
+        self.loss = LossDetector::default();
+        self.last_sent = (now, true);
+        self.unanswered_since = now;
+        self.silence = Silence::default();
+        (self.probe_due, self.suspect, self.paced_until) = (false, None, None);
+        self.ecn_paused_until = Time::ZERO;
+        self.moved_until = self.queue.transmitted().end;
+        self.queue.rewind()
+    }
+
+    pub fn unanswered_since(&self) -> Option<Time> {
+        (!self.queue.transmitted().is_empty()).then_some(self.unanswered_since)
+    }
+
+    pub fn newest_acked(&self) -> u64 {
+        self.newest_acked
     }
 
     pub fn rtt(&self) -> &RoundTrip {
@@ -255,10 +286,17 @@ impl Sender {
             emit(outgoing);
         }
         self.pacer.spend(resent_bytes);
+        // What an earlier path left fills the new window, which must grow as it would for new data.
+        if resent_bytes > 0 && self.queue.transmitted().start < self.moved_until {
+            self.congestion.on_limited(self.next_packet);
+        }
 
         // A sender that may soon have to stop cannot wait for a delayed acknowledgement.
         let pressed = self.out_of_buffers
             || 2 * self.queue.unacknowledged_bytes() >= self.congestion.window_bytes();
+        if self.queue.transmitted().is_empty() {
+            self.unanswered_since = now;
+        }
         while let Some(index) = self.queue.next_unsent() {
             emit(self.launch(now, index, pressed && self.queue.unsent_count() == 0));
         }
@@ -347,6 +385,10 @@ impl Sender {
             packets += 1;
             bytes += message.span.len();
             oldest.get_or_insert(message.packet_number);
+            // Which path it arrived by is not known, so it says nothing of this one's order.
+            if index < self.moved_until {
+                continue;
+            }
             // It was given up on, yet no retransmission can have arrived: the original did.
             if message.declared_lost
                 && (message.fate == Fate::Lost || message.packet_number > newest)
@@ -378,6 +420,7 @@ impl Sender {
     /// The peer has had a packet that it had not reported.
     fn on_word(&mut self, now: Time, newest: u64, ack: &Extension, counters: &mut Counters) {
         self.newest_acked = newest;
+        self.unanswered_since = now;
         if self.silence.waited >= OUTAGE && self.silence.probes > 2 {
             self.congestion.on_outage(self.next_packet);
         }
