@@ -6,7 +6,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::{Host, run};
+use crate::{Host, eventually, run};
 
 /// An nftables rule on one host, which counts the UDP packets that it sees and those that it hits.
 #[derive(Debug)]
@@ -78,6 +78,36 @@ impl Drop for Filter {
     fn drop(&mut self) {
         let delete = ["delete", "table", "inet", &self.table];
         let _ = self.host.command("nft").args(delete).status();
+    }
+}
+
+/// One of a host's links, taken down.
+#[derive(Debug)]
+#[must_use = "dropping it brings the link up"]
+pub struct LinkDown {
+    host: Host,
+    link: &'static str,
+}
+
+impl LinkDown {
+    pub fn new(host: &Host, link: &'static str) -> Self {
+        host.ip(&format!("link set {link} down"));
+        Self {
+            host: host.clone(),
+            link,
+        }
+    }
+}
+
+impl Drop for LinkDown {
+    fn drop(&mut self) {
+        let link = self.link;
+        self.host.ip(&format!("link set {link} up"));
+        eventually(|| {
+            self.host
+                .ip(&format!("link show {link}"))
+                .contains("state UP")
+        });
     }
 }
 

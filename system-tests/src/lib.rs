@@ -31,7 +31,7 @@ use std::time::{Duration, Instant};
 
 pub use crate::binaries::Binaries;
 pub use crate::capture::Capture;
-pub use crate::fault::{Filter, Tmpfs};
+pub use crate::fault::{Filter, LinkDown, Tmpfs};
 pub use crate::network::{Family, Host, Network};
 pub use crate::node::{Node, random_loopback};
 pub use crate::process::{Finished, Process, Signal, Usage, run};

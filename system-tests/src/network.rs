@@ -25,6 +25,7 @@ pub struct Network {
     family: Family,
     mtu: u32,
     offloads: bool,
+    has_second_network: bool,
     hosts: Vec<Host>,
     /// The programs that carry the links of distant hosts, and where they meet.
     wires: Vec<([Process; 2], TempDir)>,
@@ -44,6 +45,7 @@ impl Network {
             family,
             mtu: 1500,
             offloads: true,
+            has_second_network: false,
             hosts: Vec::new(),
             wires: Vec::new(),
         };
@@ -68,14 +70,35 @@ impl Network {
         self
     }
 
+    /// Gives the hosts added later a second link and address, on a bridge of its own.
+    pub fn with_second_network(mut self) -> Self {
+        ip(&format!(
+            "-n {} link add br1 up type bridge mcast_snooping 0",
+            self.switch
+        ));
+        self.has_second_network = true;
+        self
+    }
+
     pub fn add_host(&mut self) -> Host {
         let (host, port) = self.add_namespace();
         let (switch, namespace) = (&self.switch, &host.namespace);
-        let (link, mtu) = (Host::INTERFACE, self.mtu);
-        ip(&format!(
-            "-n {switch} link add {port} mtu {mtu} type veth peer {link} mtu {mtu} netns {namespace}"
-        ));
-        self.plug_in(&host, &port);
+        let (mtu, second_port) = (self.mtu, format!("{port}b"));
+        let links = [
+            (&port, Host::INTERFACE),
+            (&second_port, Host::SECOND_INTERFACE),
+        ];
+        for (port, link) in &links[..=usize::from(self.has_second_network)] {
+            ip(&format!(
+                "-n {switch} link add {port} mtu {mtu} type veth peer {link} mtu {mtu} netns {namespace}"
+            ));
+        }
+        host.add_address();
+        self.plug_in(&host, Host::INTERFACE, &port, "br0");
+        if self.has_second_network {
+            host.add_second_address();
+            self.plug_in(&host, Host::SECOND_INTERFACE, &second_port, "br1");
+        }
         host
     }
 
@@ -113,7 +136,8 @@ impl Network {
                 "-n {namespace} link set {link} txqueuelen {DEEP_QUEUE}"
             ));
         }
-        self.plug_in(&host, &port);
+        host.add_address();
+        self.plug_in(&host, Host::INTERFACE, &port, "br0");
         self.wires.push(([filter, switch], directory));
         host
     }
@@ -121,20 +145,24 @@ impl Network {
     /// A host with no link yet, and the name for its port on the bridge.
     fn add_namespace(&mut self) -> (Host, String) {
         let number = u8::try_from(self.hosts.len() + 1).expect("the hosts fit one subnet");
+        let address_on = |network: u8| match self.family {
+            Family::V4 => IpAddr::from([10, 77 + network, 0, number]),
+            Family::V6 => {
+                Ipv6Addr::new(0xfd77 + u16::from(network), 0, 0, 0, 0, 0, 0, number.into()).into()
+            }
+        };
         let host = Host {
             namespace: format!("{}-{number}", self.switch),
-            addr: match self.family {
-                Family::V4 => [10, 77, 0, number].into(),
-                Family::V6 => Ipv6Addr::new(0xfd77, 0, 0, 0, 0, 0, 0, number.into()).into(),
-            },
+            addr: address_on(0),
+            second_addr: self.has_second_network.then(|| address_on(1)),
         };
         ip(&format!("netns add {}", host.namespace));
         self.hosts.push(host.clone());
         (host, format!("port{number}"))
     }
 
-    fn plug_in(&self, host: &Host, port: &str) {
-        let (switch, link) = (&self.switch, Host::INTERFACE);
+    fn plug_in(&self, host: &Host, link: &str, port: &str, bridge: &str) {
+        let switch = &self.switch;
         if !self.offloads {
             for (namespace, link) in [(switch, port), (&host.namespace, link)] {
                 ip(&format!(
@@ -143,8 +171,7 @@ impl Network {
                 ));
             }
         }
-        ip(&format!("-n {switch} link set {port} master br0 up"));
-        host.add_address();
+        ip(&format!("-n {switch} link set {port} master {bridge} up"));
         host.ip("link set lo up");
         host.ip(&format!("link set {link} up"));
         wait_until("the link is up", || {
@@ -186,11 +213,13 @@ impl Drop for Network {
 pub struct Host {
     namespace: String,
     pub addr: IpAddr,
+    pub second_addr: Option<IpAddr>,
 }
 
 impl Host {
     /// Its link to the bridge.
     pub const INTERFACE: &str = "eth0";
+    pub const SECOND_INTERFACE: &str = "eth1";
 
     /// `program`, to be run on this host. `ip` becomes the program, so the pid is the program's.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
@@ -205,7 +234,15 @@ impl Host {
 
     /// Puts its address on its link, and with it the route to the other hosts.
     pub fn add_address(&self) {
-        let (addr, link) = (self.addr, Self::INTERFACE);
+        self.add_address_to(Self::INTERFACE, self.addr);
+    }
+
+    pub fn add_second_address(&self) {
+        let addr = self.second_addr.expect("the host is on two networks");
+        self.add_address_to(Self::SECOND_INTERFACE, addr);
+    }
+
+    fn add_address_to(&self, link: &str, addr: IpAddr) {
         let options = if addr.is_ipv4() { "24" } else { "64 nodad" };
         self.ip(&format!("address add {addr}/{options} dev {link}"));
     }

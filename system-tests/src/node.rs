@@ -54,7 +54,13 @@ impl Node {
 
     /// Starts a daemon in a network namespace, and waits until it is ready.
     pub fn on_host(binaries: &Binaries, host: &Host) -> Self {
-        Self::start(binaries, host.addr, Some(host), None, &["--insecure"])
+        Self::on_host_with(binaries, host, &[])
+    }
+
+    /// Like `on_host`, with more arguments.
+    pub fn on_host_with(binaries: &Binaries, host: &Host, extra_args: &[&str]) -> Self {
+        let args = [&["--insecure"], extra_args].concat();
+        Self::start(binaries, host.addr, Some(host), None, &args)
     }
 
     /// Like `on_host`, with the daemon's state in `state_dir`.
@@ -213,6 +219,9 @@ impl Setup {
             .arg("--state-dir")
             .arg(&self.state_dir)
             .args(&self.extra_args);
+        if let Some(addr) = self.host.as_ref().and_then(|host| host.second_addr) {
+            command.args(["--addr", &addr.to_string()]);
+        }
         Process::spawn(&mut command)
     }
 

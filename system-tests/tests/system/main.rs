@@ -4,6 +4,7 @@ mod bad_network;
 mod checker;
 mod crash;
 mod delivery;
+mod failover;
 mod full_state;
 mod idle;
 mod isolation;
