@@ -4,7 +4,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use rds_proto::cluster::{ClusterKey, Group, Listing, Mgid, Name};
+use rds_proto::cluster::{ClusterKey, Listing, Mgid, Name};
+pub use rds_proto::mad::sa::Trap as Notice;
 
 /// What a node is, and how it takes part.
 #[derive(Clone, Debug)]
@@ -98,7 +99,7 @@ pub enum SubnetEvent {
     MemberDown {
         host: IpAddr,
     },
-    /// It is back.
+    /// A member that was told to be down, or was in a recovered roster, is up.
     MemberUp {
         host: IpAddr,
     },
@@ -109,13 +110,4 @@ pub enum SubnetEvent {
     /// Across a change of master the node compares views, so none is false, doubled or missing.
     Notice(Notice),
     Answer(QueryId, Listing),
-}
-
-/// A change in the cluster: InfiniBand's traps 64 to 67.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Notice {
-    NodeUp(IpAddr),
-    NodeDown(IpAddr),
-    GroupCreated(Group),
-    GroupDeleted(Group),
 }

@@ -6,6 +6,7 @@ mod header;
 mod lookup;
 mod private_data;
 mod request;
+pub mod sa;
 
 pub use alternate::{LoadPath, PathResponse, PathStatus};
 pub use cm::{CmBody, CmMessage, RejectReason, Rejection, Subject};
