@@ -10,7 +10,7 @@ use std::thread;
 use std::time::Duration;
 
 use rds_daemon::{Config, Daemon};
-use rds_sock::RdsSocket;
+use rds_sock::{RdsSocket, ToDestination};
 
 static ALLOCATIONS: AtomicU64 = AtomicU64::new(0);
 
@@ -34,10 +34,31 @@ unsafe impl GlobalAlloc for Counting {
 static ALLOCATOR: Counting = Counting;
 
 fn stream(from: &RdsSocket, to: &RdsSocket, datagrams: u64) {
+    stream_to(from, to, to.local_addr(), datagrams);
+}
+
+fn to_a_service(from: &RdsSocket, to: &RdsSocket, datagrams: u64) {
+    to.register_service("sink").unwrap();
+    stream_to(from, to, "service/sink", datagrams);
+    to.unregister_service("sink").unwrap();
+}
+
+fn to_a_group(from: &RdsSocket, to: &RdsSocket, datagrams: u64) {
+    to.join_group("sinks").unwrap();
+    stream_to(from, to, "group/sinks", datagrams);
+    to.leave_group("sinks").unwrap();
+}
+
+fn stream_to(
+    from: &RdsSocket,
+    to: &RdsSocket,
+    destination: impl ToDestination + Sync,
+    datagrams: u64,
+) {
     thread::scope(|scope| {
         scope.spawn(|| {
             for _ in 0..datagrams {
-                from.send_to(&[7; 1000], to.local_addr()).unwrap();
+                from.send_to(&[7; 1000], &destination).unwrap();
             }
         });
         for _ in 0..datagrams {
@@ -62,6 +83,7 @@ fn neither_a_socket_nor_a_daemon_allocates_for_each_datagram() {
     let [here, there] = [1, 2].map(|host| {
         let mut config = Config::default();
         config.addr = [127, high | 0x80, low, host].into();
+        config.join = vec![format!("127.{}.{low}.1", high | 0x80)];
         config.socket = Some(dir.path().join(format!("{host}.sock")));
         config.state_dir = Some(dir.path().join(format!("{host}.state")));
         let daemon = Daemon::start(&config).unwrap();
@@ -76,7 +98,12 @@ fn neither_a_socket_nor_a_daemon_allocates_for_each_datagram() {
 
     let mut counts = Vec::new();
     for receiver in [&local, &remote] {
-        for (exchange, datagrams) in [(stream as fn(_, _, _), 100_000), (round_trips, 4000)] {
+        for (exchange, datagrams) in [
+            (stream as fn(_, _, _), 100_000),
+            (round_trips, 4000),
+            (to_a_service, 50_000),
+            (to_a_group, 50_000),
+        ] {
             // The first pass grows the pools and the tables.
             exchange(&sender, receiver, datagrams);
             let before = ALLOCATIONS.load(Relaxed);
@@ -88,7 +115,7 @@ fn neither_a_socket_nor_a_daemon_allocates_for_each_datagram() {
         counts
             .iter()
             .all(|&(allocations, datagrams)| allocations < datagrams / 100),
-        "(allocations, datagrams) in a stream and in round trips, here and to a peer: {counts:?}"
+        "(allocations, datagrams) in a stream, in round trips, to a service and to a group, here and then on a peer: {counts:?}"
     );
 
     drop((sender, local, remote));

@@ -96,6 +96,7 @@ impl Directory {
         };
         let event = match (holding, self.add(host, held, spare)) {
             (Holding::Service { .. }, Ok(())) => return,
+            (Holding::Notices, _) if !self.subscribed => return,
             (Holding::Service { name }, Err(_)) => EventRecord::ServiceLost { name },
             (Holding::Membership { group }, _) => EventRecord::Gap {
                 group: group.mgid(),
@@ -117,11 +118,6 @@ impl Directory {
         if self.add(host, saved, &mut spare).is_err() {
             host.store.erase(record);
         }
-    }
-
-    /// Marks the place of the notices that came while no daemon ran.
-    pub fn finish_recovery<M: StoreMemory, R: SharedMemory>(&mut self, host: &mut Host<M, R>) {
-        self.tell_subscribers(host, EventRecord::Missed);
     }
 
     pub(super) fn tell_subscribers<M: StoreMemory, R: SharedMemory>(
@@ -270,8 +266,6 @@ impl Directory {
                 if was_last {
                     self.joined.remove(&group.mgid());
                     self.subnet.leave_group(group.mgid());
-                    // At once, so that a send that follows here does not go by the old roster.
-                    self.remove_from_roster(host, group.mgid(), host.addr);
                 }
             }
         }

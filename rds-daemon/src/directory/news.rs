@@ -83,6 +83,8 @@ impl Directory {
             SubnetEvent::GroupResolved(group) => self.note_group(host, group),
             SubnetEvent::Subscribed => {
                 self.subscribed = self.holdings.is_held(Holding::Notices);
+                // Those who subscribed with an earlier daemon, or with no master, have heard nothing since.
+                self.tell_subscribers(host, EventRecord::Missed);
                 self.grant(host, Holding::Notices);
             }
             SubnetEvent::Notice(notice) => self.tell_subscribers(

@@ -105,7 +105,6 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
         if host.store.used_bytes() == 0 && host.store.check_room(0, Claim::Modest).is_err() {
             return Err(Damage::NoRoom);
         }
-        directory.finish_recovery(&mut host);
         hca.listen(ServiceId(SERVICE_ID));
         Ok(Self {
             host,

@@ -59,13 +59,8 @@ impl Stream {
                 "it claims more unacknowledged bytes than a session may have",
             ));
         }
-        let lost_runs = !self.saved.log.is_empty();
         if hello.session != self.saved.peer_id {
-            self.reset(host)?;
-            if self.saved.peer_id != 0 {
-                host.counters.sessions_reset += 1;
-                host.note_session_reset(self.peer(), lost_runs);
-            }
+            self.start_afresh(host)?;
             self.saved.peer_id = hello.session;
         }
         let last_incarnation =
@@ -93,12 +88,28 @@ impl Stream {
             }),
             _ => {
                 // Under a new id the next connection makes the peer start from zero too.
-                self.reset(host)?;
-                host.counters.sessions_reset += 1;
-                host.note_session_reset(self.peer(), lost_runs);
+                self.start_afresh(host)?;
                 (self.saved.id, self.saved.peer_id) = (host.random.u64(1..), 0);
                 Err(Failure::LostState)
             }
         }
+    }
+
+    /// For a peer that is new, or has forgotten us.
+    fn start_afresh<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+    ) -> Result<(), Failure> {
+        let drops_runs = !self.saved.log.is_empty();
+        self.reset(host)?;
+        if drops_runs {
+            // A gap is logged without waiting for a greeting, so one may be among them.
+            host.owe_gaps_to(self.peer());
+        }
+        if self.saved.peer_id != 0 {
+            host.counters.sessions_reset += 1;
+            host.note_session_reset(self.peer());
+        }
+        Ok(())
     }
 }

@@ -2,15 +2,18 @@
 
 mod bad_clients;
 mod bad_peers;
+mod cluster;
 mod congestion;
 mod datagrams;
 mod descriptor;
 mod directories;
 mod events;
 mod fates;
+mod groups;
 mod lifecycle;
 mod lost_state;
 mod restart;
 mod restart_under_load;
+mod services;
 mod support;
 mod versions;

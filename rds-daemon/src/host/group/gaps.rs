@@ -75,8 +75,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
     }
 
     /// `peer` has forgotten its session with us, and perhaps datagrams that it had for us.
-    /// `lost_runs` means that some of ours were unacknowledged, among which there may be gaps.
-    pub fn note_session_reset(&mut self, peer: IpAddr, lost_runs: bool) {
+    pub fn note_session_reset(&mut self, peer: IpAddr) {
         let ports: Vec<_> = (self.groups.values_mut())
             .filter_map(|local| local.senders.remove(&peer).then_some(local.port))
             .collect();
@@ -88,8 +87,10 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
                 leg.outlived_member = true;
             }
         }
-        let groups = self.rosters.groups_at(peer).filter(|_| lost_runs);
-        for group in groups.collect::<Vec<_>>() {
+    }
+
+    pub fn owe_gaps_to(&mut self, peer: IpAddr) {
+        for group in self.rosters.groups_at(peer).collect::<Vec<_>>() {
             self.owe_gap(group, peer);
         }
     }

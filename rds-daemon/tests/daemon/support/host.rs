@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rds_daemon::{Config, Daemon, Stopper};
 use rds_proto::local::{Info, SocketInfo};
-use rds_sock::{DaemonClient, RdsSocket};
+use rds_sock::{Cluster, DaemonClient, RdsSocket};
 use tempfile::TempDir;
 
 use super::{Child, PATIENCE, wait_until};
@@ -65,6 +65,19 @@ impl Host {
         let mut host = Self::down();
         host.start();
         host
+    }
+
+    /// Hosts that have all joined the first, which is their master.
+    pub fn cluster<const N: usize>() -> [Self; N] {
+        let mut hosts = [(); N].map(|()| Self::down());
+        hosts[0].config.priority = 15;
+        let seed = hosts[0].ip().to_string();
+        for host in &mut hosts {
+            host.config.join = vec![seed.clone()];
+            host.start();
+        }
+        wait_until(|| hosts[0].nodes_up().len() == N);
+        hosts
     }
 
     /// One whose daemon is a process, which can be killed.
@@ -165,6 +178,31 @@ impl Host {
     pub fn info(&self) -> Info {
         let mut client = DaemonClient::connect(Some(self.socket_path())).unwrap();
         client.info().unwrap()
+    }
+
+    pub fn directory(&self) -> Cluster {
+        Cluster::connect_at(self.socket_path()).unwrap()
+    }
+
+    pub fn nodes_up(&self) -> Vec<IpAddr> {
+        let nodes = self.directory().nodes().unwrap().into_iter();
+        nodes.filter(|node| node.up).map(|node| node.addr).collect()
+    }
+
+    /// A socket that has joined `group`.
+    #[track_caller]
+    pub fn member(&self, group: &str) -> RdsSocket {
+        let socket = self.bind(0);
+        socket.join_group(group).unwrap();
+        socket
+    }
+
+    /// A socket that has registered `name`.
+    #[track_caller]
+    pub fn service(&self, name: &str) -> RdsSocket {
+        let socket = self.bind(0);
+        socket.register_service(name).unwrap();
+        socket
     }
 
     pub fn socket_info(&self, port: u16) -> Option<SocketInfo> {

@@ -6,12 +6,11 @@ mod poller;
 mod raw_client;
 mod sparse;
 
-use std::net::SocketAddr;
 use std::sync::mpsc;
 use std::thread::{Scope, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
-use rds_sock::{DatagramId, Error, Event, Fate, RdsSocket, Received, SendOptions};
+use rds_sock::{DatagramId, Error, Event, Fate, RdsSocket, Received, SendOptions, ToDestination};
 
 pub use self::child::{Child, in_own_process};
 pub use self::host::Host;
@@ -94,7 +93,8 @@ pub fn payload(number: u64, len: usize) -> Vec<u8> {
     bytes
 }
 
-pub fn send(socket: &RdsSocket, payload: &[u8], to: SocketAddr) -> DatagramId {
+#[track_caller]
+pub fn send(socket: &RdsSocket, payload: &[u8], to: impl ToDestination) -> DatagramId {
     promptly(|| socket.send_with(payload, to, SendOptions::new())).unwrap()
 }
 
