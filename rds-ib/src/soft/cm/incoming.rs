@@ -8,7 +8,7 @@ use rds_proto::roce::TRANSPORT_VERSION;
 use crate::soft::channel::State;
 use crate::soft::counters::DropReason;
 use crate::soft::engine::Engine;
-use crate::soft::paths::Way;
+use crate::soft::paths::{Way, usable_ports};
 use crate::{ChannelId, CloseReason, Routes, Time};
 
 /// A message, with where and when it came.
@@ -139,7 +139,10 @@ impl Engine {
             (State::Requesting(_), RejectReason::INVALID_GID, _) => {
                 let dialled = self.channels[id].node;
                 match ports.first() {
-                    Some(&node) if node != dialled && ports.contains(&dialled) => {
+                    Some(&node)
+                        if ports.contains(&dialled)
+                            && usable_ports(dialled, &[node]).len() == 2 =>
+                    {
                         self.paths.learn(node, &ports);
                         CloseReason::OtherAddress(node)
                     }
