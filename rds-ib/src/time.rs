@@ -40,3 +40,12 @@ impl Sub for Time {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }
 }
+
+/// The sooner of two deadlines.
+#[inline]
+pub(crate) fn earlier(a: Option<Time>, b: Option<Time>) -> Option<Time> {
+    match (a, b) {
+        (Some(a), Some(b)) => Some(a.min(b)),
+        _ => a.or(b),
+    }
+}

@@ -10,6 +10,7 @@ use super::migration::Migration;
 use super::paths::Way;
 use super::rc::QueuePair;
 use crate::limits::{CM_PATIENCE, FIRST_CM_RETRY, MAX_DEFERRAL, MAX_RETRY_INTERVAL};
+use crate::time::earlier;
 use crate::{ChannelId, Time};
 
 /// What one side announces in its REQ or REP.
@@ -174,11 +175,7 @@ impl Channel {
                 let migration = self.migration.as_ref();
                 let migration_at =
                     migration.and_then(|migration| migration.deadline(queue_pair, self.passive));
-                queue_pair
-                    .deadline(now)
-                    .into_iter()
-                    .chain(migration_at)
-                    .min()
+                earlier(queue_pair.deadline(now), migration_at)
             }
             _ => self.retry().map(|retry| retry.due_at),
         }

@@ -1,28 +1,26 @@
-//! The adapter apart from its link: hands packets and timers to channels, and queues the results.
+//! The adapter apart from its link: hands timers and messages to channels, and queues the results.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::{fmt, mem};
 
-use rds_proto::roce::{CrcKey, Packet, Qpn, SEND_HEADER_BYTES, reset_packet};
 use ringbuf::LocalRb;
 use ringbuf::storage::Heap;
 use ringbuf::traits::Observer;
 
 use super::Resources;
-use super::channel::State;
 use super::cm::Lookups;
-use super::counters::DropReason;
 use super::migration::Stage;
-use super::paths::{PathCache, ReducedPaths, Way};
+use super::paths::{PathCache, ReducedPaths};
 use super::pool::Span;
-use super::rc::{Failure, Incoming};
+use super::rc::Failure;
 use super::table::ChannelTable;
 use crate::limits::{
     ACK_ALONG_BYTES, BUSY_TURN_BYTES, COMPLETION_QUEUE_ENTRIES, STRAY_ANSWER_BURST,
     STRAY_ANSWER_INTERVAL,
 };
-use crate::link::{Arrival, Ecn, header_bytes};
+use crate::link::header_bytes;
+use crate::time::earlier;
 use crate::{ChannelId, CloseReason, PrivateData, Routes, SendStatus, ServiceId, Time};
 
 /// The most that one packet or timer completes: a channel closed or established, and one more.
@@ -54,7 +52,7 @@ pub struct Engine {
     pub(super) resources: Resources,
     completions: LocalRb<Heap<(ChannelId, Completion)>>,
     /// The channel whose gap has just closed. Its early messages go ahead of the next packet.
-    catching_up: Option<ChannelId>,
+    pub(super) catching_up: Option<ChannelId>,
     /// The channels that the next flush visits, so that it never looks at idle ones.
     touched: Vec<ChannelId>,
     writable: VecDeque<ChannelId>,
@@ -132,161 +130,6 @@ impl Engine {
         if !mem::replace(&mut self.channels[id].touched, true) {
             self.touched.push(id);
         }
-    }
-
-    /// Handles the packet at `place` in the batch's arrival number `index`.
-    #[inline]
-    pub fn on_packet(
-        &mut self,
-        now: Time,
-        index: usize,
-        arrival: &Arrival<'_>,
-        place: Range<usize>,
-        routes: &dyn Routes,
-    ) -> Result<(), DropReason> {
-        let bytes = &arrival.bytes[place.clone()];
-        let way = Way {
-            port: arrival.port,
-            remote: arrival.from,
-        };
-        match Packet::parse(bytes).map_err(|_| DropReason::Malformed)? {
-            Packet::Connected {
-                bth,
-                extension,
-                ranges,
-                message,
-            } => {
-                // Ranges are for acknowledgements, so a message always starts at one place.
-                if message.is_some()
-                    && (!ranges.is_empty() || extension.path_probe || extension.path_echo)
-                {
-                    return Err(DropReason::Malformed);
-                }
-                let packet = Incoming {
-                    bth,
-                    extension,
-                    ranges,
-                    message,
-                    packet_bytes: bytes.len(),
-                    congested: arrival.ecn == Ecn::CongestionExperienced,
-                };
-                if let (Some(id), Some(message)) = (
-                    self.on_connected(now, way, &packet, bytes, routes)?,
-                    message,
-                ) {
-                    let start = place.start + SEND_HEADER_BYTES;
-                    let bytes = start..start + message.len();
-                    self.complete(
-                        id,
-                        Completion::Message {
-                            arrival: index,
-                            bytes,
-                        },
-                    );
-                }
-                Ok(())
-            }
-            _ if !CrcKey::NONE.verifies(bytes) => Err(DropReason::BadCrc),
-            Packet::Reset {
-                unknown,
-                packet_number,
-            } => self.on_reset(now, way, unknown, packet_number),
-            Packet::Mad(mad) => self.on_mad(now, way, mad, routes),
-        }
-    }
-
-    /// Returns the channel if the packet's message is its next in order.
-    #[inline]
-    fn on_connected(
-        &mut self,
-        now: Time,
-        way: Way,
-        packet: &Incoming<'_>,
-        bytes: &[u8],
-        routes: &dyn Routes,
-    ) -> Result<Option<ChannelId>, DropReason> {
-        let id = self.channels.by_qpn(packet.bth.destination);
-        let Some(id) = id.filter(|&id| !self.channels[id].is_closed()) else {
-            if (packet.message.is_some() || packet.extension.path_probe)
-                && self.may_answer_stray(now)
-            {
-                let Resources {
-                    outbox, counters, ..
-                } = &mut self.resources;
-                let reset = reset_packet(&packet.bth, packet.extension.packet_number);
-                counters.resets_sent += 1;
-                outbox.push_copy(&way, &reset, counters);
-            }
-            return Err(DropReason::UnknownQueuePair);
-        };
-        let channel = &self.channels[id];
-        // A probe may come from a port that the peer has had no chance to tell of.
-        if way != channel.way && !channel.is_peer(&way.remote) && !packet.extension.path_probe {
-            return Err(DropReason::WrongSource);
-        }
-        if matches!(channel.state, State::Requesting(_) | State::Requested(_)) {
-            return Err(DropReason::NotEstablished);
-        }
-        if !channel.receive_key.verifies(bytes) {
-            return Err(DropReason::BadCrc);
-        }
-        let tries_path = packet.extension.path_probe || packet.extension.path_echo;
-        // Only a peer that has our REP can make this CRC, so it stands in for the RTU.
-        if matches!(channel.state, State::Replied(_)) {
-            match channel.offers[..] {
-                [only] => self.confirm(now, id, only.way),
-                _ => !tries_path && self.confirm(now, id, way),
-            };
-        }
-        if tries_path {
-            return self
-                .on_path_packet(now, id, way, packet, routes)
-                .map(|()| None);
-        }
-        if way != self.channels[id].way {
-            self.on_detour(now, id, way, packet, routes)?;
-        }
-        self.touch(id);
-        let channel = &mut self.channels[id];
-        if let Some(migration) = &mut channel.migration
-            && way == channel.way
-        {
-            migration.on_packet(now, packet.extension.packet_number, packet.bth.migrated);
-        }
-        let queue_pair = channel.queue_pair().ok_or(DropReason::NotEstablished)?;
-        let mtu = queue_pair.mtu();
-        let result = queue_pair.handle_packet(now, packet, &mut self.resources);
-        if queue_pair.mtu() != mtu {
-            self.reduced_paths.on_confirmed(way, queue_pair.mtu());
-        }
-        if queue_pair.has_ready() {
-            self.catching_up = Some(id);
-        }
-        Ok(result?.then_some(id))
-    }
-
-    fn on_reset(
-        &mut self,
-        now: Time,
-        way: Way,
-        qpn: Qpn,
-        packet_number: u64,
-    ) -> Result<(), DropReason> {
-        let id = self
-            .channels
-            .by_peer_qpn(way.remote.ip(), qpn)
-            .ok_or(DropReason::StaleReset)?;
-        let channel = &mut self.channels[id];
-        if !channel.is_peer(&way.remote)
-            || !channel
-                .queue_pair()
-                .is_some_and(|qp| qp.has_sent(packet_number))
-        {
-            return Err(DropReason::StaleReset);
-        }
-        self.resources.counters.resets_received += 1;
-        self.on_peer_closed(now, id, CloseReason::Disconnected);
-        Ok(())
     }
 
     /// Completes one early message whose turn has come. Returns false if there is none.
@@ -406,13 +249,13 @@ impl Engine {
             || outbox.has_too_big();
         let has_output = !self.touched.is_empty() || !outbox.is_empty();
         let flush_at = outbox.retry_at().or(has_output.then_some(Time::ZERO));
-        let deadlines = [
-            has_events.then_some(Time::ZERO),
+        if has_events {
+            return Some(Time::ZERO);
+        }
+        earlier(
             flush_at,
-            self.channels.next_timer(),
-            self.lookups.next_deadline(),
-        ];
-        deadlines.into_iter().flatten().min()
+            earlier(self.channels.next_timer(), self.lookups.next_deadline()),
+        )
     }
 }
 

@@ -4,6 +4,7 @@ mod channel;
 mod cm;
 mod counters;
 mod engine;
+mod inbound;
 mod migration;
 mod outbox;
 mod paths;
@@ -24,6 +25,7 @@ use self::outbox::Outbox;
 use self::paths::{Path, PathCache};
 use self::pool::{Pool, Span};
 use crate::limits::{MAX_TIMERS_PER_TURN, RECEIVE_RETRY, REORDER_POOL_BYTES, SEND_POOL_BYTES};
+use crate::time::earlier;
 use crate::{
     AlternatePath, ChannelId, ChannelStats, Endpoint, Event, Hca, Inquirer, Link, LookupData,
     LookupId, OpenError, PathInfo, PrivateData, SendStatus, ServiceId, Time,
@@ -341,10 +343,7 @@ impl<L: Link> Hca for SoftHca<L> {
             return Some(Time::ZERO);
         }
         let receive_at = self.link.is_readable().then_some(self.receive_at);
-        receive_at
-            .into_iter()
-            .chain(self.engine.next_deadline())
-            .min()
+        earlier(receive_at, self.engine.next_deadline())
     }
 
     fn channel_stats(&self, channel: ChannelId) -> Option<ChannelStats> {

@@ -77,7 +77,7 @@ impl Network {
 
 #[test]
 fn twenty_failures_in_turn_each_pause_a_stream_briefly_whichever_side_sends() {
-    for (delay, sender) in [(50, A), (50, B), (10_000, A), (10_000, B)] {
+    for (delay, sender) in [(50, A), (50, B), (10_000, A), (10_000, B), (15_000, A)] {
         let mut net = Network::on_networks(&[&[0, 1], &[0, 1]], 1);
         net.delay = Duration::from_micros(delay);
         let (mut net, a, b) = arm(net);

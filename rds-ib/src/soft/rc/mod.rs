@@ -29,6 +29,7 @@ use super::paths::Way;
 use super::pool::{Pool, Span};
 use crate::limits::{ACK_DELAY, BLOCK_BYTES, MAX_ACK_RANGES, MAX_TRAIN_BYTES, MIN_MTU, TURN_BYTES};
 use crate::link::header_bytes;
+use crate::time::earlier;
 use crate::{ChannelId, ChannelStats, SendStatus, Time};
 
 /// What the handshake settled.
@@ -64,6 +65,14 @@ pub struct Incoming<'a> {
     pub message: Option<&'a [u8]>,
     pub packet_bytes: usize,
     pub congested: bool,
+}
+
+impl Incoming<'_> {
+    /// Whether it is a path probe or an echo, which a queue pair's state takes no notice of.
+    #[inline]
+    pub fn tries_path(&self) -> bool {
+        self.extension.path_probe || self.extension.path_echo
+    }
 }
 
 #[derive(Debug)]
@@ -109,7 +118,7 @@ impl QueuePair {
     }
 
     /// Returns true if the packet's message is the next in order.
-    #[inline]
+    #[inline(always)]
     pub fn handle_packet(
         &mut self,
         now: Time,
@@ -300,8 +309,10 @@ impl QueuePair {
     /// due needs a flush instead.
     pub fn deadline(&self, now: Time) -> Option<Time> {
         let ack_at = self.receiver.ack_at().filter(|&due| due > now);
-        let timers = [self.sender.deadline(), ack_at, self.receiver.abandon_at()];
-        timers.into_iter().flatten().min()
+        earlier(
+            self.sender.deadline(),
+            earlier(ack_at, self.receiver.abandon_at()),
+        )
     }
 
     pub fn handle_timeout(&mut self, now: Time, counters: &mut Counters) -> Result<(), Failure> {

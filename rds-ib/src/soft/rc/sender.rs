@@ -17,6 +17,7 @@ use crate::limits::{
 };
 use crate::soft::counters::{Counters, DropReason};
 use crate::soft::pool::Pool;
+use crate::time::earlier;
 use crate::{SendStatus, Time};
 
 /// Silence after which the congestion window is no longer believed: Linux TCP's least timeout.
@@ -483,12 +484,10 @@ impl Sender {
 
     pub fn deadline(&self) -> Option<Time> {
         let shrink_at = self.has_grown.then(|| self.last_sent.0 + SHRINK_AFTER);
-        let timers = [
+        earlier(
             self.probe_at().or(shrink_at),
-            self.loss.check_at(),
-            self.paced_until,
-        ];
-        timers.into_iter().flatten().min()
+            earlier(self.loss.check_at(), self.paced_until),
+        )
     }
 
     pub fn on_timer(&mut self, now: Time, counters: &mut Counters) -> Result<(), Failure> {
