@@ -21,6 +21,7 @@
 
 mod binaries;
 mod capture;
+mod cluster;
 mod fault;
 mod network;
 mod node;
@@ -31,6 +32,7 @@ use std::time::{Duration, Instant};
 
 pub use crate::binaries::Binaries;
 pub use crate::capture::Capture;
+pub use crate::cluster::wait_for_cluster;
 pub use crate::fault::{Filter, LinkDown, Tmpfs};
 pub use crate::network::{Family, Host, Network};
 pub use crate::node::{Node, random_loopback};

@@ -2,6 +2,7 @@
 
 mod bad_network;
 mod checker;
+mod cluster;
 mod crash;
 mod delivery;
 mod failover;
