@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use rds_sock::{Event, Group, MAX_DATAGRAM_BYTES, Mgid, Name, Received};
+use rds_sock::{Event, Group, MAX_DATAGRAM_BYTES, Mgid, Name, RdsSocket, Received};
 use serde::Serialize;
 
 use super::Globals;
@@ -31,8 +31,7 @@ pub fn run(args: Args, globals: &Globals) -> Result<()> {
     let socket = globals.bind(0)?;
     let mut limits = Limits::start(args.count, args.timeout, &interrupt);
     wait::limit_calls(&socket, limits.deadline)?;
-    let subscribed = socket.watch_cluster(true);
-    subscribed.context("cannot watch the cluster")?;
+    subscribe(&socket, globals).context("cannot watch the cluster")?;
     socket.set_nonblocking(true)?;
     notice("watching the cluster");
 
@@ -63,6 +62,13 @@ pub fn run(args: Args, globals: &Globals) -> Result<()> {
         Some(failure) => Err(absence.explain(failure)),
         None => Ok(()),
     }
+}
+
+fn subscribe(socket: &RdsSocket, globals: &Globals) -> Result<()> {
+    socket.watch_cluster(true)?;
+    // With no master, silence would pass for a quiet cluster.
+    globals.cluster()?.node_by_gid(socket.local_addr().ip())?;
+    Ok(())
 }
 
 #[derive(Serialize)]

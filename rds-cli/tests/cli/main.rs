@@ -1,21 +1,24 @@
 //! Both binaries, run as a user runs them, on loopback addresses and with no privilege.
 
 mod bench;
+mod cluster;
 mod daemon;
 mod demo;
 mod errors;
+mod groups;
 mod info;
 mod ping;
 mod recv;
 mod restart;
 mod send;
+mod services;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::process::Command;
 use std::thread;
 
 use rds_sock::{MAX_DATAGRAM_BYTES, RdsSocket};
-use system_tests::{Binaries, Node, PATIENCE, random_loopback};
+use system_tests::{Binaries, Node, PATIENCE, random_loopback, wait_for_cluster};
 
 fn binaries() -> Binaries {
     Binaries {
@@ -27,6 +30,25 @@ fn binaries() -> Binaries {
 /// A daemon on an address of its own.
 fn node() -> Node {
     Node::on_loopback(&binaries(), random_loopback(), &[])
+}
+
+/// A daemon that joins the cluster of `seed`, which need not be up.
+fn joining(seed: IpAddr, args: &[&str]) -> Node {
+    let seed = seed.to_string();
+    Node::on_loopback(
+        &binaries(),
+        random_loopback(),
+        &[&["--join", &seed], args].concat(),
+    )
+}
+
+/// Daemons that all know of each other. The first is the master.
+fn cluster<const N: usize>() -> [Node; N] {
+    let first = Node::on_loopback(&binaries(), random_loopback(), &["--priority", "15"]);
+    let (seed, mut first) = (first.addr(), Some(first));
+    let nodes = std::array::from_fn(|_| first.take().unwrap_or_else(|| joining(seed, &[])));
+    wait_for_cluster(&nodes.each_ref(), &nodes[0]);
+    nodes
 }
 
 /// `rds-cli` with no daemon, and no way to stray to the user's own.
@@ -61,7 +83,10 @@ fn deliver(node: &Node, datagrams: &[&[u8]]) {
 
 /// Answers each datagram to `port` with itself, until none has come for a long time.
 fn echo(node: &Node, port: u16) {
-    let socket = bind(node, port);
+    echo_on(bind(node, port));
+}
+
+fn echo_on(socket: RdsSocket) {
     thread::spawn(move || -> Result<(), rds_sock::Error> {
         let mut buffer = vec![0; MAX_DATAGRAM_BYTES];
         loop {

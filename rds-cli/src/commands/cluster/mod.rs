@@ -11,7 +11,7 @@ use self::view::{Group, Node, Path, Service};
 use super::Globals;
 use crate::endpoint::Host;
 use crate::failure::{Failure, Result};
-use crate::output::{Format, print_line};
+use crate::output::{Format, notice, print_line};
 use crate::table::{listed, or_dash, table};
 use crate::text::json;
 
@@ -76,7 +76,13 @@ fn find_nodes(host: &Host, cluster: &mut Cluster, globals: &Globals) -> Result<V
 
 pub fn paths(args: PathsArgs, globals: &Globals) -> Result<()> {
     let host = args.host.resolve(&globals.bind(0)?, 0)?.ip();
-    print(globals, globals.cluster()?.paths(host)?, path_table)
+    let paths = globals.cluster()?.paths(host)?;
+    if paths.iter().all(|path| path.remote_lid.is_none()) {
+        notice(format_args!(
+            "no master that is in reach knows {host}: this is only what this host knows"
+        ));
+    }
+    print(globals, paths, path_table)
 }
 
 pub fn services(globals: &Globals) -> Result<()> {
@@ -114,7 +120,7 @@ fn node_table(nodes: &[Node]) -> String {
         let alternates = node.ports.iter().skip(1);
         [
             node.addr.to_string(),
-            node.lid.to_string(),
+            or_dash((node.lid != 0).then_some(node.lid)),
             if node.up { "up" } else { "down" }.into(),
             node.role.into(),
             node.priority.to_string(),
@@ -145,9 +151,8 @@ fn path_table(paths: &[Path]) -> String {
             .into(),
         ]
     });
-    table(header, rows).unwrap_or(
-        "No path: that is this host, or none of this host's addresses reaches it.".into(),
-    )
+    table(header, rows)
+        .unwrap_or("No path: none of this host's addresses can reach that one.".into())
 }
 
 fn service_table(services: &[Service]) -> String {
@@ -170,7 +175,7 @@ fn group_table(groups: &[Group]) -> String {
         [
             or_dash(group.name),
             group.mgid.to_string(),
-            format!("{:#06x}", group.mlid),
+            or_dash((group.mlid != 0).then(|| format!("{:#06x}", group.mlid))),
             some_hosts(&group.members),
             some_hosts(&group.senders),
         ]

@@ -55,7 +55,9 @@ impl Failures {
     pub fn explain(self, sent: u64, target: &Target) -> Failure {
         let sent = counted(sent, "datagram");
         let mut failure = Failure::new(match target {
-            Target::Group(_) => format!("{target} did not get all of {sent} at every member"),
+            Target::Group(_) => {
+                format!("sent {sent} to {target}, and not every member got everything")
+            }
             _ => format!("{} of {sent} to {target} failed", grouped(self.count)),
         });
         let mut undescribed = self.count;
