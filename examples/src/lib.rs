@@ -1,7 +1,8 @@
 //! Short programs that use Reliable Datagram Sockets. They are in `src/bin`:
 //!
 //! - `echo-server` and `echo-client` use the host's `rdsd`;
-//! - `embedded-node` brings its own.
+//! - `embedded-node` brings its own;
+//! - `replicated-cache` uses a service, a group and the cluster's events.
 
 use std::error::Error;
 use std::process::ExitCode;
