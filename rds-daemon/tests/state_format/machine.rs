@@ -60,6 +60,13 @@ impl Machine {
         memory
     }
 
+    /// Rings every socket's doorbell.
+    pub fn wake_sockets(&mut self) {
+        for socket in self.info().sockets {
+            self.node.wake(socket.id);
+        }
+    }
+
     pub fn turn(&mut self) -> bool {
         self.now = self.now + Duration::from_micros(100);
         self.node.turn(self.now, &mut self.hca)

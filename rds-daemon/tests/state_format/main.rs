@@ -1,9 +1,10 @@
-//! Stores that earlier versions wrote must still open. `samples/` has a pair for each format version:
-//! two nodes stopped in mid-stream, which between them hold every kind of record and of queue.
+//! Stores that earlier versions wrote must still open. `samples/` has two pairs for each format
+//! version: nodes stopped in mid-stream, which between them hold every kind of record and of queue.
 //!
 //! A kept sample is never changed. A new format version adds its own, by
 //! `cargo test -p rds-daemon --test state_format -- --ignored`, and renames `new-*` after the version.
 
+mod cluster;
 mod image;
 mod machine;
 
@@ -156,8 +157,11 @@ fn write_samples() {
     });
     let (sender, receiver) = (a.stop().to_string(), b.stop().to_string());
     assert_resumes(&sender, &receiver);
-    for (name, text) in [("sender", sender), ("receiver", receiver)] {
-        let path = format!("tests/state_format/samples/new-{name}.hex");
-        std::fs::write(path, text).unwrap();
-    }
+    write_sample("sender", &sender);
+    write_sample("receiver", &receiver);
+}
+
+fn write_sample(name: &str, text: &str) {
+    let path = format!("tests/state_format/samples/new-{name}.hex");
+    std::fs::write(path, text).unwrap();
 }
