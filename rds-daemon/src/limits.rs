@@ -154,3 +154,6 @@ pub const MAX_RESOLVE_WAIT: Duration = Duration::from_secs(5);
 /// Log lines that clients and peers can cause: a burst, then one for each interval.
 pub const LOG_BURST: u32 = 100;
 pub const LOG_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Between log lines about callers of another version or cluster.
+pub const REFUSAL_LOG_INTERVAL: Duration = Duration::from_secs(10);

@@ -308,7 +308,10 @@ impl Error {
             Self::Undelivered(reports) => match reports.first()?.fate() {
                 Fate::Refused(Refusal::NoSocket) => "start the receiver first, and check its port",
                 Fate::Expired => {
-                    "check that `rdsd` runs on that host, and that the receiver is reading"
+                    "check that `rdsd` runs on that host (`rds-cli info sessions` may say why it does not answer), and that the receiver is reading"
+                }
+                Fate::Refused(Refusal::AlternateAddress) => {
+                    "`rds-cli nodes ADDRESS` shows that host's first address"
                 }
                 Fate::Skipped => {
                     "the other members are not affected; `rds-cli nodes` shows who is down"

@@ -1,11 +1,12 @@
 //! A socket's life: bind, attach, close.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
 use rds_ib::Time;
+use rds_proto::cluster::Mgid;
 use rds_proto::datagram::SocketId;
 use rds_proto::local::Denial;
 use rds_proto::local::record::{SendTag, Subject};
@@ -87,6 +88,8 @@ pub struct Socket<R> {
     pub(super) fanouts_unpublished: bool,
     /// The ports of the groups that it is in.
     pub(super) group_ports: BTreeSet<u16>,
+    /// The last gap that it was told of, and its delivered bytes after that.
+    pub(super) last_gap: Option<(Mgid, IpAddr, u64)>,
     /// The bytes of segments that its flows have.
     pub(super) segment_bytes: u64,
     /// Flows whose progress the client has not been shown.
@@ -121,6 +124,7 @@ impl<R: SharedMemory> Socket<R> {
             copied_bytes: 0,
             fanouts_unpublished: false,
             group_ports: BTreeSet::new(),
+            last_gap: None,
             segment_bytes: 0,
             unpublished: Vec::new(),
             watches: BTreeSet::new(),

@@ -16,7 +16,8 @@ use rds_sock::shared::{SharedMemory, check_host};
 use super::{Connection, Failure, SessionKey, Sessions};
 use crate::host::Host;
 use crate::limits::{
-    FIRST_BACKOFF, MAX_BACKOFF, MAX_PEER_WATCHES, STALE_CALL_TIME, STEADY_CONNECTION_TIME,
+    FIRST_BACKOFF, MAX_BACKOFF, MAX_PEER_WATCHES, REFUSAL_LOG_INTERVAL, STALE_CALL_TIME,
+    STEADY_CONNECTION_TIME,
 };
 use crate::store::StoreMemory;
 
@@ -108,7 +109,7 @@ impl Sessions {
         // The two version bytes mean the same in every version; the rest may not.
         let [newest, oldest, ..] = *private_data;
         if !(oldest..=newest).contains(&VERSION) {
-            if host.may_log() {
+            if self.may_log_refusal(host.now) {
                 tracing::warn!(%peer, "refused a peer of session versions {oldest} to {newest}: this daemon has version {VERSION}");
             }
             return Err(Rejection::Version {
@@ -122,7 +123,7 @@ impl Sessions {
         }
         if request.cluster != self.cluster {
             host.counters.peers_of_other_clusters += 1;
-            if host.may_log() {
+            if self.may_log_refusal(host.now) {
                 tracing::warn!(%peer, "refused a peer that belongs to a cluster of another name");
             }
             return Err(Rejection::OtherCluster);
@@ -156,6 +157,15 @@ impl Sessions {
             session.redial_at = host.now + MAX_BACKOFF / 2;
         }
         Ok(request)
+    }
+
+    /// A peer that is refused calls again several times a second.
+    fn may_log_refusal(&mut self, now: Time) -> bool {
+        let is_due = self.log_refusal_at <= now;
+        if is_due {
+            self.log_refusal_at = now + REFUSAL_LOG_INTERVAL;
+        }
+        is_due
     }
 
     pub fn on_established<M: StoreMemory, R: SharedMemory>(

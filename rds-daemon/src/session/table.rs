@@ -51,6 +51,7 @@ pub struct Sessions {
     pub(super) postponed_at: Option<Time>,
     pub(super) down_after: Duration,
     pub(super) cluster: ClusterKey,
+    pub(super) log_refusal_at: Time,
     /// The peers that were called this turn.
     pub(super) unreached: Vec<IpAddr>,
     /// When this process last went on after a pause. Silence before then is not the peers' fault.
@@ -71,6 +72,7 @@ impl Sessions {
             postponed_at: None,
             down_after,
             cluster,
+            log_refusal_at: Time::ZERO,
             unreached: Vec::new(),
             awake_since: Time::ZERO,
         }

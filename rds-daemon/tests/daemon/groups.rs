@@ -235,6 +235,23 @@ fn a_datagram_that_expires_leaves_a_gap_in_its_place() {
 }
 
 #[test]
+fn gaps_in_a_row_are_one_event_until_it_is_read() {
+    let host = Host::up();
+    let (sender, slow) = (host.bind(0), slow_member(&host));
+    send(&sender, &[0; 200_000], NEWS);
+    let miss = |gaps| {
+        let brief = SendOptions::new().time_to_live(Duration::from_millis(1));
+        sender.send_with(b"expires", NEWS, brief).unwrap();
+        failures(&sender);
+        host.await_counter("gaps_announced", gaps);
+    };
+    (1..=3).for_each(miss);
+    next_datagram(&slow);
+    assert_eq!(next_event(&slow), gap_from(&host));
+    assert_eq!(slow.take_event().unwrap(), None);
+}
+
+#[test]
 fn a_stream_loses_nothing_when_each_daemon_restarts_in_turn() {
     let mut hosts = Host::cluster::<3>();
     let (sender, members) = (

@@ -67,7 +67,8 @@ impl RdsSocket {
 
     /// Asks for an [`Event`](crate::Event) when a node comes up or goes down, and when a group is
     /// created or deleted; or ends that. Only changes are told, so ask a
-    /// [`Cluster`](crate::Cluster) afterwards how things stand.
+    /// [`Cluster`](crate::Cluster) afterwards how things stand. With no master it succeeds too, and
+    /// [`Missed`](crate::Event::Missed) says when there is one to ask.
     pub fn watch_cluster(&self, wanted: bool) -> Result<()> {
         if wanted {
             self.hold(Holding::Notices)

@@ -11,7 +11,7 @@ use rds_proto::datagram::SocketId;
 use rds_proto::local::record::EventRecord;
 use rds_sock::shared::SharedMemory;
 
-use crate::host::{FlowId, Holder, Host};
+use crate::host::{FlowId, Holder, Host, Socket};
 use crate::store::StoreMemory;
 
 impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
@@ -69,8 +69,23 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         self.counters.gaps_announced += 1;
         let mut last = SocketId::NONE;
         while let Some(id) = self.next_member(group, last) {
-            self.tell(id, EventRecord::Gap { group, from });
+            self.tell_gap(id, group, from);
             last = id;
+        }
+    }
+
+    /// One that is the last thing in the member's queue, and still unread, covers this one too.
+    fn tell_gap(&mut self, id: SocketId, group: Mgid, from: IpAddr) {
+        let place = |socket: &Socket<R>| Some((group, from, socket.saved.delivered_bytes));
+        let socket = self.sockets.get(&id);
+        if socket
+            .is_some_and(|socket| socket.last_gap == place(socket) && socket.unread_bytes() > 0)
+        {
+            return;
+        }
+        self.tell(id, EventRecord::Gap { group, from });
+        if let Some(socket) = self.sockets.get_mut(&id) {
+            socket.last_gap = place(socket);
         }
     }
 
