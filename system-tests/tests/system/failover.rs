@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rds_sock::{Cluster, Error};
 use system_tests::{
     Binaries, Family, Filter, Host, LinkDown, Network, Node, Signal, Sizes, Stream, wait_until,
 };
@@ -47,7 +48,7 @@ fn darken(nodes: [&Node; 2], link: &str) -> [Filter; 2] {
 fn wait_until_armed_on(network: usize, a: &Node, b: &Node) {
     wait_until("the session is armed on that network", || {
         [(a, b), (b, a)].into_iter().all(|(from, to)| {
-            let mut cluster = rds_sock::Cluster::connect_at(from.socket()).unwrap();
+            let mut cluster = Cluster::connect_at(from.socket()).unwrap();
             let paths = cluster.paths(to.addr()).unwrap();
             paths.len() == 2 && paths[network].active && paths[1 - network].armed
         })
@@ -116,6 +117,8 @@ fn stream_survives_twenty_silent_failures_with_no_master() {
     for family in [Family::V4, Family::V6] {
         let (_network, [a, b]) = masterless_pair(family);
         stream_survives_failures(&a, &b, |round| darken([&a, &b], LINKS[round % 2]));
+        let nodes = Cluster::connect_at(a.socket()).unwrap().nodes();
+        assert!(matches!(nodes, Err(Error::NoMaster(_))), "{nodes:?}");
     }
 }
 
