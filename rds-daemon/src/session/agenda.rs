@@ -8,6 +8,7 @@ use rds_proto::local::record::{EventRecord, Subject};
 use rds_proto::session::{DataFrame, SocketWatch};
 use rds_sock::shared::SharedMemory;
 
+use super::connection::Connection;
 use super::grants::Turn;
 use super::table::NoSession;
 use super::{Session, SessionKey, Sessions};
@@ -21,6 +22,7 @@ impl Sessions {
         if self.postponed_at.take_if(|at| *at < host.now).is_some() {
             host.agenda.runnable.append(&mut self.postponed.runnable);
             host.agenda.watches.append(&mut self.postponed.watches);
+            host.agenda.gaps.append(&mut self.postponed.gaps);
             host.agenda
                 .departures
                 .append(&mut self.postponed.departures);
@@ -67,7 +69,6 @@ impl Sessions {
     }
 
     /// Tells a group's members that they may have missed datagrams, without waiting for the next.
-    /// If there is no room for that, the debt stays, and is paid before the next.
     fn pay_gap<M: StoreMemory, R: SharedMemory>(
         &mut self,
         host: &mut Host<M, R>,
@@ -80,15 +81,22 @@ impl Sessions {
         if peer == host.addr {
             host.take_gap(group, peer);
             host.announce_gap(port, peer);
-        } else if let Ok(key) = self.open(host, peer) {
-            let session = self.touch(key);
-            if (session.stream)
-                .log_withdrawal(&mut host.store, PING_PORT, port)
-                .is_ok()
-            {
-                session.announcing = true;
-                host.take_gap(group, peer);
-            }
+            return;
+        }
+        let Ok(key) = self.open(host, peer) else {
+            return self.postpone(host).gaps.push_back((group, peer));
+        };
+        let session = self.touch(key);
+        if !session.connection.as_ref().is_some_and(Connection::is_up) {
+            // A greeting may start the stream afresh, so the debt waits for it.
+            session.owes_gaps_since.get_or_insert(host.now);
+        } else if (session.stream)
+            .log_withdrawal(&mut host.store, PING_PORT, port)
+            .is_ok()
+        {
+            host.take_gap(group, peer);
+        } else {
+            self.postpone(host).gaps.push_back((group, peer));
         }
     }
 

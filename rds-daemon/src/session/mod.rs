@@ -47,6 +47,8 @@ struct Session {
     deferred: bool,
     /// It was recovered, and calls once unasked, so that a peer that waits for us need not find out.
     announcing: bool,
+    /// Since when gaps for its members have been waiting for a connection.
+    owes_gaps_since: Option<Time>,
     loose_ends: LooseEnds,
     connections: u64,
     last_failure: Option<Failure>,

@@ -165,6 +165,7 @@ impl Sessions {
             backoff: FIRST_BACKOFF,
             deferred: false,
             announcing: false,
+            owes_gaps_since: None,
             loose_ends: Default::default(),
             connections: 0,
             last_failure: None,

@@ -21,6 +21,8 @@ impl Session {
             host.flows.busy_since(peer),
             host.watches.watched_since(peer),
             host.rosters.skipped_since(peer),
+            self.owes_gaps_since
+                .filter(|_| host.rosters.groups_at(peer).next().is_some()),
         ]
         .into_iter()
         .flatten()
@@ -69,6 +71,9 @@ impl Sessions {
         match &session.connection {
             Some(connection) if connection.is_up() => {
                 session.loose_ends.reset();
+                if session.owes_gaps_since.take().is_some() {
+                    host.offer_gaps(session.stream.peer());
+                }
                 let saved = &mut session.stream.saved;
                 saved.alternate = hca.known_ports(saved.peer).get(1).copied();
             }

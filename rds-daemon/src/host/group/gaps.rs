@@ -119,9 +119,14 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
                 self.note_progress(id, 0);
             }
         } else if self.rosters.absent.remove(&peer).is_some() {
-            let owed = self.rosters.groups_at(peer).map(|group| (group, peer));
-            self.agenda.gaps.extend(owed);
+            self.offer_gaps(peer);
         }
+    }
+
+    /// Has whatever gaps are owed to `peer` paid now.
+    pub fn offer_gaps(&mut self, peer: IpAddr) {
+        let owed = self.rosters.groups_at(peer).map(|group| (group, peer));
+        self.agenda.gaps.extend(owed);
     }
 
     fn legs_to(&self, peer: IpAddr) -> Vec<FlowId> {

@@ -90,7 +90,7 @@ impl Rosters {
         self.table.get_mut(&group)?.members.get_mut(&host)
     }
 
-    pub(super) fn groups_at(&self, host: IpAddr) -> impl Iterator<Item = Mgid> {
+    pub fn groups_at(&self, host: IpAddr) -> impl Iterator<Item = Mgid> {
         let entries = self.by_host.range((host, None)..);
         entries.map_while(move |&(at, group)| group.filter(|_| at == host))
     }
