@@ -18,9 +18,9 @@ pub struct Adapter {
 }
 
 impl Adapter {
-    pub fn new(addr: SocketAddr, mtu: u32, seed: u64) -> Self {
+    pub fn new(addrs: &[SocketAddr], mtu: u32, seed: u64) -> Self {
         Self {
-            hca: SoftHca::new(MemoryLink::new(addr, mtu), addr, seed),
+            hca: SoftHca::with_ports(MemoryLink::with_ports(addrs, mtu), addrs, seed),
             established: Vec::new(),
             broken: Vec::new(),
         }
@@ -28,6 +28,12 @@ impl Adapter {
 
     pub fn link(&mut self) -> &mut MemoryLink {
         self.hca.link_mut()
+    }
+
+    /// The host tells of a link's state, and its routes go with it.
+    pub fn set_port_up(&mut self, now: Time, port: usize, up: bool) {
+        self.link().set_port_routes(port, up);
+        self.hca.set_port_up(now, port, up);
     }
 
     /// Breaks one of the established channels, and returns whether there was any.

@@ -14,8 +14,9 @@ mod payload;
 mod swarm;
 mod tally;
 
-pub use client::{Client, ClientId, Message, Seen};
+pub use client::{Client, ClientId, Destination, Message, Seen};
 pub use cluster::{Backup, Cluster, Setup};
-pub use network::{Bottleneck, Conditions, Network};
+pub use machine::HostConfig;
+pub use network::{Bottleneck, Conditions, Network, Way};
 pub use swarm::{Failure, never_fired, run_seed, run_seeds};
 pub use tally::Tally;

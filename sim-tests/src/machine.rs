@@ -1,18 +1,30 @@
 //! One host: its file system, and the daemon process that may be running on it.
 
-use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::time::Duration;
 
 use rds_daemon::internal::{Damage, Node, NodeConfig};
 use rds_ib::Time;
+use rds_ib::subnet::SubnetConfig;
 use rds_proto::datagram::SocketId;
 use rds_proto::local::Info;
 
 use crate::adapter::Adapter;
 use crate::memory::{Disk, Fuse, Rings, StoreFile};
 use crate::{ClientId, Setup, Tally};
+
+const DAEMON_PORT: u16 = 16385;
+
+/// A daemon's command line.
+#[derive(Clone, Debug)]
+pub struct HostConfig {
+    /// Its `seed` and its `joins` are filled in at each start.
+    pub subnet: SubnetConfig,
+    /// What `--join` stands for.
+    pub seeds: Vec<IpAddr>,
+}
 
 /// What comes to a daemon over its Unix socket.
 #[derive(Clone, Copy, Debug)]
@@ -37,11 +49,14 @@ pub struct Daemon {
 #[derive(Debug)]
 pub struct Machine {
     pub addr: SocketAddr,
+    pub config: HostConfig,
     pub disk: Rc<Disk>,
     pub fuse: Rc<Fuse>,
     pub daemon: Option<Daemon>,
     /// The clients whose sockets are not known to be closed.
     pub clients: BTreeMap<SocketId, ClientId>,
+    /// The networks whose links the host knows to be down.
+    pub unplugged: BTreeSet<usize>,
     pub paused_until: Time,
     /// How long after a crash the next daemon starts.
     pub downtime: Duration,
@@ -50,13 +65,15 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn new(addr: SocketAddr, setup: &Setup) -> Self {
+    pub fn new(config: HostConfig, setup: &Setup) -> Self {
         Self {
-            addr,
+            addr: SocketAddr::new(config.subnet.ports[0], DAEMON_PORT),
+            config,
             disk: Rc::new(Disk::new(setup.store_bytes)),
             fuse: Rc::default(),
             daemon: None,
             clients: BTreeMap::new(),
+            unplugged: BTreeSet::new(),
             paused_until: Time::ZERO,
             downtime: Duration::ZERO,
             past: Tally::default(),
@@ -64,13 +81,23 @@ impl Machine {
     }
 
     pub fn start(&mut self, now: Time, setup: &Setup, seeds: [u64; 2]) -> Result<(), Damage> {
-        let mut hca = Adapter::new(self.addr, setup.mtu, seeds[0]);
+        let ports = self.config.subnet.ports.iter();
+        let addrs = Vec::from_iter(ports.map(|&ip| SocketAddr::new(ip, DAEMON_PORT)));
+        let mut hca = Adapter::new(&addrs, setup.mtu, seeds[0]);
+        (self.unplugged.iter()).for_each(|&network| hca.set_port_up(now, network, false));
         let config = NodeConfig {
             store_bytes: setup.store_bytes,
-            ..NodeConfig::new(self.addr.ip(), seeds[1])
+            subnet: SubnetConfig {
+                seed: seeds[1],
+                joins: !self.config.seeds.is_empty(),
+                ..self.config.subnet.clone()
+            },
         };
         let mut node = Node::open(config, self.disk.open(&self.fuse), now, &mut hca)?;
         node.set_patience(setup.patience);
+        if !self.config.seeds.is_empty() {
+            node.set_seeds(now, &self.config.seeds);
+        }
         self.daemon = Some(Daemon {
             node,
             hca,

@@ -34,15 +34,29 @@ pub struct Conditions {
     pub black_hole_above: Option<usize>,
 }
 
+/// Which of a link's packets a fault takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Way {
+    In,
+    Out,
+    Both,
+}
+
 #[derive(Debug)]
 pub struct Network {
     pub conditions: Conditions,
     /// How many packets hosts have sent.
     pub packets: u64,
+    /// How many each host has sent or been sent.
+    pub packets_at: Vec<u64>,
     pub(crate) tally: Tally,
     latency: Duration,
     /// From which host to which nothing passes.
     cuts: BTreeSet<(usize, usize)>,
+    /// The hosts on one side of a partition.
+    side: BTreeSet<usize>,
+    /// The links that are silent, by host and network.
+    dark: BTreeMap<(usize, usize), Way>,
     /// When each host's bottleneck will have sent what it holds.
     busy_until: Vec<Time>,
     /// The arrivals by time, then by order of sending.
@@ -51,21 +65,30 @@ pub struct Network {
     random: fastrand::Rng,
 }
 
-pub(crate) fn address_of(host: usize, ipv6: bool) -> IpAddr {
-    let last = u8::try_from(host + 1).expect("a cluster fits in one subnet");
+/// Network 0 has the addresses that hosts are known by. No router joins it to network 1.
+pub(crate) fn address_of(host: usize, network: usize, ipv6: bool) -> IpAddr {
+    let number = u16::try_from(host + 1).expect("a cluster fits in one subnet");
+    let ([high, low], network) = (number.to_be_bytes(), network as u8);
     if ipv6 {
-        Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, last.into()).into()
+        Ipv6Addr::new(0x2001, 0xdb8, 0, network.into(), 0, 0, 0, number).into()
     } else {
-        Ipv4Addr::new(192, 0, 2, last).into()
+        Ipv4Addr::new(198, 18 + network, high, low).into()
     }
 }
 
 pub(crate) fn host_at(addr: IpAddr) -> usize {
-    let last = match addr {
-        IpAddr::V4(addr) => addr.octets()[3],
-        IpAddr::V6(addr) => addr.octets()[15],
+    let number = match addr {
+        IpAddr::V4(addr) => addr.to_bits() as u16,
+        IpAddr::V6(addr) => addr.segments()[7],
     };
-    usize::from(last) - 1
+    usize::from(number) - 1
+}
+
+pub(crate) fn network_at(addr: IpAddr) -> usize {
+    match addr {
+        IpAddr::V4(addr) => usize::from(addr.octets()[1] - 18),
+        IpAddr::V6(addr) => addr.segments()[3].into(),
+    }
 }
 
 impl Network {
@@ -73,9 +96,12 @@ impl Network {
         Self {
             conditions: Conditions::default(),
             packets: 0,
+            packets_at: vec![0; hosts],
             tally: Tally::default(),
             latency,
             cuts: BTreeSet::new(),
+            side: BTreeSet::new(),
+            dark: BTreeMap::new(),
             busy_until: vec![Time::ZERO; hosts],
             in_flight: BTreeMap::new(),
             launched: 0,
@@ -98,13 +124,32 @@ impl Network {
         (self.cuts).extend(others.flat_map(|other| [(host, other), (other, host)]));
     }
 
+    /// Drops everything between these hosts and the others, in place of any earlier split.
+    pub fn split(&mut self, side: impl IntoIterator<Item = usize>) {
+        self.side = side.into_iter().collect();
+    }
+
+    /// Silences the link between a host and one of its networks. Nothing tells the host.
+    pub fn darken(&mut self, host: usize, network: usize, way: Way) {
+        self.dark.insert((host, network), way);
+    }
+
+    pub fn light(&mut self, host: usize, network: usize) {
+        self.dark.remove(&(host, network));
+    }
+
     pub fn heal(&mut self) {
+        self.side.clear();
+        self.dark.clear();
         self.cuts.clear();
         self.conditions = Conditions::default();
     }
 
     pub(crate) fn send(&mut self, now: Time, mut packet: MemoryPacket) {
         self.packets += 1;
+        for end in [packet.from, packet.to] {
+            self.packets_at[host_at(end.ip())] += 1;
+        }
         let left_at = match self.admit(now, &mut packet) {
             Ok(left_at) => left_at,
             Err(cause) => return self.tally.count(cause),
@@ -136,8 +181,20 @@ impl Network {
     fn admit(&mut self, now: Time, packet: &mut MemoryPacket) -> Result<Time, &'static str> {
         let (from, to) = (host_at(packet.from.ip()), host_at(packet.to.ip()));
         let conditions = self.conditions;
-        if self.cuts.contains(&(from, to)) {
+        if self.cuts.contains(&(from, to)) || self.side.contains(&from) != self.side.contains(&to) {
             return Err("packet_cut_off");
+        }
+        let network = network_at(packet.to.ip());
+        if network != network_at(packet.from.ip()) {
+            return Err("packet_between_networks");
+        }
+        let stops = |host, spared| {
+            self.dark
+                .get(&(host, network))
+                .is_some_and(|&way| way != spared)
+        };
+        if stops(from, Way::In) || stops(to, Way::Out) {
+            return Err("packet_on_dark_link");
         }
         if (conditions.black_hole_above).is_some_and(|limit| packet.ip_bytes() > limit) {
             return Err("packet_black_holed");

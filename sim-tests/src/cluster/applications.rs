@@ -12,7 +12,7 @@ use super::Cluster;
 use crate::client::Phase;
 use crate::machine::Call;
 use crate::memory::Rings;
-use crate::{Client, ClientId, Message};
+use crate::{Client, ClientId, Destination, Message};
 
 impl Cluster {
     /// Starts a client that reads all that comes, and takes every report.
@@ -54,19 +54,25 @@ impl Cluster {
     }
 
     /// Has the client send as soon as it has room.
-    pub fn send(&mut self, from: ClientId, to: SocketAddr, message: impl Into<Message>) {
+    pub fn send(
+        &mut self,
+        from: ClientId,
+        to: impl Into<Destination>,
+        message: impl Into<Message>,
+    ) {
         self.send_all(from, to, [message]);
     }
 
     pub fn send_all(
         &mut self,
         from: ClientId,
-        to: SocketAddr,
+        to: impl Into<Destination>,
         messages: impl IntoIterator<Item = impl Into<Message>>,
     ) {
+        let to = to.into();
         for message in messages.into_iter().map(Into::into) {
             self.largest_len = self.largest_len.max(message.len);
-            self.clients[from.0].queue(to, message);
+            self.clients[from.0].queue(self.now, to, message);
         }
         self.run_client(from);
     }
@@ -114,6 +120,7 @@ impl Cluster {
     }
 
     pub fn set_linger(&mut self, client: ClientId, linger: Duration) {
+        self.ledger.shorten_linger(client);
         let millis = linger.as_millis() as u64;
         (self[client].memory).store(layout::LINGER_MS, millis, Relaxed);
     }

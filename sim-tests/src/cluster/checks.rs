@@ -3,19 +3,23 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use rds_proto::local::SocketInfo;
+use rds_proto::local::{Info, SocketInfo};
 use rds_sock::shared::layout;
 
 use super::Cluster;
 use crate::client::Phase;
+use crate::machine::Machine;
 use crate::network::host_at;
-use crate::{Client, ClientId};
+use crate::{Client, ClientId, Destination};
 
 /// Below the default linger time, so that no stuck datagram gets away by expiring.
 const DRAIN_TIME: Duration = Duration::from_secs(40);
 
 /// How long the last timer may take to run out once there is nothing left to do.
 const QUIET_TIME: Duration = Duration::from_secs(300);
+
+/// How long an idle daemon may take to give memory back.
+const TIDY_TIME: Duration = Duration::from_secs(5);
 
 /// The credit that a sender has without asking.
 const ALLOWANCE_BYTES: u64 = 16 << 10;
@@ -47,7 +51,11 @@ impl Cluster {
                 };
                 // A sender may hold credit of this connection, and runs paid for on the last one.
                 let credit = 2 * (buffer.max(largest) + ALLOWANCE_BYTES);
-                let limit = buffer + credit * self.ledger.hosts_sending_to(client.addr);
+                // A group's credit may have been given out before this member joined it.
+                let group_credit = credit.max(2 * layout::DEFAULT_BUFFER_BYTES as u64);
+                let limit = buffer
+                    + credit * self.ledger.hosts_sending_to(client.addr)
+                    + group_credit * self.ledger.hosts_sending_by_groups(client.me);
                 assert!(
                     socket.receive_queue_bytes <= limit + ALLOWANCE_BYTES,
                     "P5: with a buffer of {buffer}, the queue of {:?} is too long: {socket:?}",
@@ -80,8 +88,9 @@ impl Cluster {
                     && !this.clients.iter().any(stalls)
             };
             let blocked = (this.clients.iter()).find_map(|client| {
-                let to = client.blocked_on().find(|&to| is_due(client.me, to))?;
-                Some(format!("{:?} cannot send to {to}", client.me))
+                let is_due = |to: &_| matches!(*to, Destination::Addr(to) if is_due(client.me, to));
+                let to = client.blocked_on().find(is_due)?;
+                Some(format!("{:?} cannot send to {to:?}", client.me))
             });
             blocked.or_else(|| this.ledger.find_unsettled(is_due))
         });
@@ -94,12 +103,15 @@ impl Cluster {
             self.set_reading(client, true);
             self.set_taking_reports(client, true);
         }
-        self.await_none("the cluster does not drain", Self::find_unfinished);
+        self.await_none("the cluster does not drain", |this| this.find_unfinished());
     }
 
     /// Drains the cluster, closes every socket, and checks that all is accounted for and given back.
     pub fn finish(&mut self) {
         self.drain();
+        if self.setup.joined {
+            self.await_one_view();
+        }
         let open: Vec<_> = self.clients().filter(|&c| self[c].is_open()).collect();
         for &client in &open {
             self.flush(client, None);
@@ -118,6 +130,9 @@ impl Cluster {
             self.close(client);
         }
         self.await_quiet();
+        if self.setup.joined {
+            self.await_one_view();
+        }
 
         let mut failures = Vec::new();
         for (host, machine) in self.machines.iter().enumerate() {
@@ -134,7 +149,11 @@ impl Cluster {
     }
 
     /// Runs until `find` finds nothing. It only looks: a nudge would hide a lost wake-up.
-    fn await_none(&mut self, complaint: &str, find: impl Fn(&Self) -> Option<String>) {
+    pub(super) fn await_none(
+        &mut self,
+        complaint: &str,
+        find: impl Fn(&mut Self) -> Option<String>,
+    ) {
         let (start, mut step) = (self.now, Duration::from_millis(20));
         while let Some(found) = find(self) {
             if self.now - start > DRAIN_TIME {
@@ -172,16 +191,26 @@ impl Cluster {
                 return Some(format!("host {host} has {session:?}"));
             }
         }
-        self.ledger.owed_event()
+        (self.ledger.owed_event()).or_else(|| self.ledger.find_untold_miss())
     }
 
     /// P5 and P6: runs until no process has a deadline, and checks that the stores are empty.
     fn await_quiet(&mut self) {
         let end = self.now + QUIET_TIME;
-        while self.step(end) {}
-        self.trace_hosts();
-        let next = self.agenda.by_time.first();
-        assert_eq!(next, None, "P6: the cluster does not go quiet");
+        // Hosts that have joined go on hearing from their master.
+        if (self.machines.iter()).any(|machine| !machine.config.seeds.is_empty()) {
+            let is_busy = |info: Info| info.store_used_bytes > 0;
+            while self.now < end && self.machines.iter().filter_map(Machine::info).any(is_busy) {
+                self.run_for(TIDY_TIME / 10);
+            }
+            self.run_for(TIDY_TIME);
+            self.trace_hosts();
+        } else {
+            while self.step(end) {}
+            self.trace_hosts();
+            let next = self.agenda.by_time.first();
+            assert_eq!(next, None, "P6: the cluster does not go quiet");
+        }
         for (host, machine) in self.machines.iter().enumerate() {
             let (used, resident) = (self.info(host).store_used_bytes, machine.disk.used_bytes());
             assert_eq!(used, 0, "P5: the store of idle host {host} is not empty");

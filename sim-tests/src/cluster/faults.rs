@@ -6,6 +6,7 @@ use std::time::Duration;
 use rds_ib::{Time, TransmitError};
 
 use super::{Cluster, Task};
+use crate::Way;
 use crate::memory::Disk;
 
 /// How long a service manager waits before it starts a daemon that failed to.
@@ -20,6 +21,7 @@ impl Cluster {
     pub fn kill(&mut self, host: usize, downtime: Duration) {
         tracing::debug!("the daemon of host {host} is dead for {downtime:?}");
         self.machines[host].kill();
+        self.ledger.kill(host);
         for &client in self.machines[host].clients.values() {
             self.agenda.cancel(Task::Reattach(client));
             let client = &mut self.clients[client.0];
@@ -95,12 +97,31 @@ impl Cluster {
         }
     }
 
+    /// Takes a link down, or brings it up, in a way that its host notices.
+    pub fn set_link_up(&mut self, host: usize, network: usize, up: bool) {
+        let machine = &mut self.machines[host];
+        if up {
+            machine.unplugged.remove(&network);
+            self.network.light(host, network);
+        } else {
+            machine.unplugged.insert(network);
+            self.network.darken(host, network, Way::Both);
+        }
+        if let Some(daemon) = &mut machine.daemon {
+            daemon.hca.set_port_up(self.now, network, up);
+            self.wake(Task::Turn(host));
+        }
+    }
+
     /// Ends every fault of the network and of hosts. Clients stay as they are.
     pub fn heal(&mut self) {
         self.network.heal();
         for host in 0..self.machines.len() {
             self.set_disk_full(host, false);
             self.set_send_error(host, None);
+            for network in self.machines[host].unplugged.clone() {
+                self.set_link_up(host, network, true);
+            }
             let machine = &mut self.machines[host];
             machine.fuse.put_out();
             if std::mem::replace(&mut machine.paused_until, Time::ZERO) > self.now {

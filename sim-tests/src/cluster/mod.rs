@@ -3,6 +3,7 @@
 mod applications;
 mod checks;
 mod daemons;
+mod directory;
 mod faults;
 mod owners;
 
@@ -10,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use rds_daemon::internal::NodeConfig;
 use rds_ib::Time;
 use rds_proto::local::Info;
 
@@ -17,9 +19,10 @@ pub use self::faults::Backup;
 use crate::ledger::Ledger;
 use crate::machine::Machine;
 use crate::network::{address_of, host_at};
-use crate::{Client, ClientId, Network, Tally};
+use crate::{Client, ClientId, HostConfig, Network, Tally};
 
-const DAEMON_PORT: u16 = 16385;
+/// How many of the first hosts are named in every `--join`.
+const SEEDS: usize = 3;
 
 /// The longest that [`Cluster::run_until`] waits.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -29,6 +32,13 @@ const PATIENCE: Duration = Duration::from_secs(120);
 pub struct Setup {
     pub seed: u64,
     pub hosts: usize,
+    /// Whether the hosts make one cluster. Otherwise each is a cluster by itself.
+    pub joined: bool,
+    /// How many networks each host is on: one or two.
+    pub networks: usize,
+    /// Promises that no fault will put hosts out of touch: there is only some loss and reordering,
+    /// and daemons restart quickly. Then no member may miss anything that was not given up.
+    pub calm: bool,
     pub ipv6: bool,
     pub mtu: u32,
     pub store_bytes: u64,
@@ -45,6 +55,9 @@ impl Default for Setup {
         Self {
             seed: 0,
             hosts: 2,
+            joined: false,
+            networks: 1,
+            calm: false,
             ipv6: false,
             mtu: 1500,
             store_bytes: 256 << 20,
@@ -112,19 +125,32 @@ impl Cluster {
     }
 
     pub fn with(setup: Setup) -> Self {
+        Self::configured(setup, |_, _| {})
+    }
+
+    /// Lets `adjust` change each host's command line before it starts.
+    pub fn configured(setup: Setup, adjust: impl Fn(usize, &mut HostConfig)) -> Self {
         let mut random = fastrand::Rng::with_seed(setup.seed);
-        let addr = |host| SocketAddr::new(address_of(host, setup.ipv6), DAEMON_PORT);
+        let addr = |host, network| address_of(host, network, setup.ipv6);
+        let seeds = 0..SEEDS.min(setup.hosts) * usize::from(setup.joined);
+        let machine = |host| {
+            let mut config = HostConfig {
+                subnet: NodeConfig::new(addr(host, 0), 0).subnet,
+                seeds: seeds.clone().map(|seed| addr(seed, 0)).collect(),
+            };
+            (config.subnet.ports).extend((1..setup.networks).map(|network| addr(host, network)));
+            adjust(host, &mut config);
+            Machine::new(config, &setup)
+        };
         let mut cluster = Self {
             network: Network::new(setup.hosts, setup.latency, random.fork()),
             setup,
             // A monotonic clock has run since boot.
             now: Time::ZERO + Duration::from_secs(1000),
             agenda: Agenda::default(),
-            machines: (0..setup.hosts)
-                .map(|host| Machine::new(addr(host), &setup))
-                .collect(),
+            machines: (0..setup.hosts).map(machine).collect(),
             clients: Vec::new(),
-            ledger: Ledger::new(setup.hosts),
+            ledger: Ledger::new(&setup),
             largest_len: 0,
             tally: Tally::default(),
             random,
@@ -139,6 +165,11 @@ impl Cluster {
 
     pub fn ip(&self, host: usize) -> IpAddr {
         self.machines[host].addr.ip()
+    }
+
+    /// The host's address on its second network.
+    pub fn alternate_ip(&self, host: usize) -> IpAddr {
+        self.machines[host].config.subnet.ports[1]
     }
 
     pub fn addr(&self, host: usize, port: u16) -> SocketAddr {

@@ -68,14 +68,14 @@ impl Cluster {
             self.machines[host].clients.insert(id, client);
             let client = &mut self.clients[client.0];
             (client.id, client.record, client.was_adopted) = (id, Record::Uncommitted, true);
-            client.renew_watches(&self.ledger);
+            client.renew(&self.ledger);
         } else {
             let id = self[client].id;
             let attached = self.daemon(host).node.attach(id, memory);
             assert!(attached, "{client:?} was not let back in");
             self.tally.count("client_reattached");
         }
-        self.clients[client.0].attached = true;
+        self.clients[client.0].note_attached();
         if self[client].phase == Phase::Closing {
             let id = self[client].id;
             self.daemon(host).node.hang_up(now, id);

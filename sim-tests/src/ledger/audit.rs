@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::ops::Range;
 
+use rds_proto::cluster::Mgid;
 use rds_proto::datagram::{Fate, PING_PORT};
+use rds_proto::local::record::Terms;
 
 use super::{Datagram, Ledger, Parting, Stream};
 use crate::ClientId;
@@ -12,8 +14,12 @@ use crate::network::host_at;
 use crate::payload::NUMBER_BYTES;
 
 impl Datagram {
-    fn is_numbered(&self) -> bool {
+    pub(super) fn is_numbered(&self) -> bool {
         self.len >= NUMBER_BYTES
+    }
+
+    pub(super) fn may_be_given_up(&self) -> bool {
+        self.cancelled || self.terms.deadline != Terms::NONE.deadline
     }
 
     /// Whether nothing accounts for it unless it arrives.
@@ -25,6 +31,7 @@ impl Datagram {
 impl Stream {
     /// Calls `missing` with the numbers of the datagrams that are neither delivered nor reported.
     fn find_missing(&self, mut missing: impl FnMut(usize)) {
+        // A group has port 0 too.
         if self.to.port() == PING_PORT {
             return;
         }
@@ -64,15 +71,20 @@ impl Ledger {
         BTreeSet::from_iter(hosts).len() as u64
     }
 
+    /// A group counts once for each host.
     pub fn destinations_of(&self, from: ClientId) -> u64 {
         let streams = self.streams.iter().filter(|stream| stream.from == from);
-        streams.count() as u64
+        let copies = |stream: &Stream| Mgid::at(stream.to).map_or(1, |_| self.lives.len() as u64);
+        streams.map(copies).sum()
     }
 
     /// A datagram of an open socket that has no fate yet, among the streams that `is_due` picks.
     pub fn find_unsettled(&self, is_due: impl Fn(ClientId, SocketAddr) -> bool) -> Option<String> {
-        let due = (self.streams.iter())
-            .filter(|stream| self.sockets[stream.from.0].open && is_due(stream.from, stream.to));
+        let due = (self.streams.iter()).filter(|stream| {
+            stream.to.port() != PING_PORT
+                && self.sockets[stream.from.0].open
+                && is_due(stream.from, stream.to)
+        });
         let mut found = None;
         for stream in due {
             stream.find_missing(|number| {
@@ -85,6 +97,7 @@ impl Ledger {
     /// Checks that every datagram was delivered or reported, or else failed after its socket closed
     /// and is among the `failures` that its host counted.
     pub fn audit(&self, failures: &[u64]) {
+        assert_eq!(self.find_untold_miss(), None);
         let mut failed = vec![0; failures.len()];
         for stream in &self.streams {
             let socket = &self.sockets[stream.from.0];

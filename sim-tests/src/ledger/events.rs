@@ -28,6 +28,8 @@ pub(super) struct Watcher {
     watches: BTreeSet<Subject>,
     /// Events may be missing: a watch was ended or lost, or it was told that some were left out.
     pub has_gaps: bool,
+    /// It was told that events were left out.
+    pub was_flooded: bool,
     peers: BTreeMap<IpAddr, View>,
     closed: BTreeSet<SocketId>,
 }
@@ -87,6 +89,12 @@ impl Ledger {
             Event::PeerDown(_) => "event_peer_down",
             Event::PeerRestarted(_) => "event_peer_restarted",
             Event::SocketClosed { .. } => "event_socket_closed",
+            Event::NodeUp(_) => "event_node_up",
+            Event::NodeDown(_) => "event_node_down",
+            Event::GroupCreated(_) => "event_group_created",
+            Event::GroupDeleted(_) => "event_group_deleted",
+            Event::ServiceLost(_) => "event_service_lost",
+            Event::Gap { .. } => "event_gap",
             _ => "event_missed",
         });
         let watcher = &mut self.sockets[client.0].watcher;
@@ -110,7 +118,14 @@ impl Ledger {
                 );
                 watcher.closed.insert(id);
             }
-            _ => watcher.has_gaps = true,
+            Event::ServiceLost(name) => self.lose_service(client, name),
+            Event::Gap { group, from } => self.gap(client, Some((group, from))),
+            Event::Missed => {
+                (watcher.has_gaps, watcher.was_flooded) = (true, true);
+                self.gap(client, None);
+                self.miss_notices(client);
+            }
+            notice => self.notice(client, notice),
         }
     }
 

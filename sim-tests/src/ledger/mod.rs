@@ -4,19 +4,25 @@
 //! is in [`audit`].
 
 mod audit;
+mod directory;
 mod events;
+mod groups;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
 use rds_ib::Time;
+use rds_proto::cluster::Mgid;
 use rds_proto::datagram::{Fate, PING_PORT, Refusal, SocketId};
+use rds_proto::local::question::Holding;
 use rds_proto::local::record::Terms;
 use rds_sock::{DatagramId, Report};
 
+use self::directory::{Notices, Tenure};
 use self::events::Watcher;
-use crate::network::host_at;
-use crate::{ClientId, Tally, payload};
+use self::groups::{Copies, Groups};
+use crate::network::{host_at, network_at};
+use crate::{ClientId, Setup, Tally, payload};
 
 #[derive(Debug)]
 struct Datagram {
@@ -32,6 +38,8 @@ struct Datagram {
     /// It may have been in a queue that was discarded where the ledger could not look.
     maybe_discarded: bool,
     report: Option<Fate>,
+    /// For a group's datagram, this takes the place of the last three.
+    copies: Copies,
 }
 
 /// What one socket sent to one destination.
@@ -63,7 +71,10 @@ struct Socket {
     bound_at: u64,
     open: bool,
     parting: Option<Parting>,
+    has_short_linger: bool,
     watcher: Watcher,
+    /// None once it has ended a subscription.
+    notices: Option<Notices>,
 }
 
 #[derive(Debug, Default)]
@@ -79,15 +90,24 @@ pub struct Ledger {
     pings: BTreeMap<(SocketAddr, SocketAddr), u64>,
     /// How many times each host has lost its state.
     lives: Vec<u32>,
+    /// The hosts whose daemons have been killed.
+    killed: BTreeSet<usize>,
+    tenures: BTreeMap<Holding, BTreeMap<ClientId, Tenure>>,
+    groups: Groups,
+    /// See [`Setup::calm`].
+    is_calm: bool,
+    store_bytes: u64,
     accepted: u64,
     /// The kinds of news that clients have had.
     pub tally: Tally,
 }
 
 impl Ledger {
-    pub fn new(hosts: usize) -> Self {
+    pub fn new(setup: &Setup) -> Self {
         Self {
-            lives: vec![0; hosts],
+            lives: vec![0; setup.hosts],
+            is_calm: setup.calm,
+            store_bytes: setup.store_bytes,
             ..Self::default()
         }
     }
@@ -103,7 +123,9 @@ impl Ledger {
             bound_at: self.accepted,
             open: true,
             parting: None,
+            has_short_linger: false,
             watcher: Watcher::default(),
+            notices: Some(Notices::default()),
         });
         self.name(client, id);
     }
@@ -128,6 +150,19 @@ impl Ledger {
     /// The application began to close its socket, or died.
     pub fn close(&mut self, client: ClientId) {
         self.sockets[client.0].open = false;
+        self.end_tenures(client);
+    }
+
+    pub fn shorten_linger(&mut self, client: ClientId) {
+        self.sockets[client.0].has_short_linger = true;
+    }
+
+    pub fn kill(&mut self, host: usize) {
+        self.killed.insert(host);
+    }
+
+    fn host_of(&self, client: ClientId) -> usize {
+        host_at(self.sockets[client.0].addr.ip())
     }
 
     /// The socket will be told nothing more.
@@ -157,6 +192,7 @@ impl Ledger {
     /// Returns the numbers of the datagram's stream, and of the datagram within it.
     pub fn accept(
         &mut self,
+        now: Time,
         from: ClientId,
         id: DatagramId,
         len: usize,
@@ -188,13 +224,17 @@ impl Ledger {
             arrived: false,
             maybe_discarded: false,
             report: None,
+            copies: Copies::default(),
         });
         self.accepted += 1;
-        if to.port() == PING_PORT {
+        let number = datagrams.len() - 1;
+        if let Some(group) = Mgid::at(to) {
+            self.fan_out(now, index, group.into());
+        } else if to.port() == PING_PORT {
             let source = self.sockets[from.0].addr;
             *self.pings.entry((source, to)).or_default() += 1;
         }
-        (index, datagrams.len() - 1)
+        (index, number)
     }
 
     /// What `from` has sent, to one destination or to all.
@@ -221,8 +261,31 @@ impl Ledger {
         }
     }
 
+    /// Finds the stream that an arrival belongs to, and checks its bytes and its place among events.
+    fn identify(
+        &mut self,
+        receiver: ClientId,
+        (from, id): (SocketAddr, SocketId),
+        to: SocketAddr,
+        bytes: &[u8],
+    ) -> usize {
+        let known = self.ids.get(&id).and_then(|&(sender, life)| {
+            let index = *self.stream_of.get(&(sender, to))?;
+            (self.sockets[sender.0].addr == from).then_some((life, index))
+        });
+        let Some((life, index)) = known else {
+            panic!("P1: {to} got a datagram from {from} ({id}), which sent it none");
+        };
+        assert!(
+            payload::is_intact(index, bytes),
+            "P1: a datagram from {from} to {to} arrived damaged"
+        );
+        (self.sockets[receiver.0].watcher).check_datagram(from, id, life);
+        index
+    }
+
     /// A datagram was found in the queue of `receiver`.
-    pub fn arrive(&mut self, receiver: ClientId, from: SocketAddr, id: SocketId, bytes: &[u8]) {
+    pub fn arrive(&mut self, receiver: ClientId, (from, id): (SocketAddr, SocketId), bytes: &[u8]) {
         let to = self.sockets[receiver.0].addr;
         if from.port() == PING_PORT {
             let unanswered = self.pings.entry((to, from)).or_default();
@@ -232,23 +295,12 @@ impl Ledger {
             );
             return *unanswered -= 1;
         }
-        let known = self.ids.get(&id).and_then(|&(sender, life)| {
-            let index = *self.stream_of.get(&(sender, to))?;
-            (self.sockets[sender.0].addr == from).then_some((sender, life, index))
-        });
-        let Some((sender, life, index)) = known else {
-            panic!("P1: {to} got a datagram from {from} ({id}), which sent it none");
-        };
-        assert!(
-            payload::is_intact(index, bytes),
-            "P1: a datagram from {from} to {to} arrived damaged"
-        );
+        let index = self.identify(receiver, (from, id), to, bytes);
+        let sender = self.streams[index].from;
         assert!(
             self.last_owner.insert((from, to), sender) <= Some(sender),
             "P2: {to} got a datagram of an earlier owner of {from} after a later owner's"
         );
-        let socket = &mut self.sockets[receiver.0];
-        socket.watcher.check_datagram(from, id, life);
 
         let stream = &mut self.streams[index];
         let Some(number) = payload::number(bytes) else {
@@ -283,6 +335,10 @@ impl Ledger {
             let Some((index, number)) = found else {
                 panic!("P1: {from:?} was told of what it never sent: {report}");
             };
+            if Mgid::at(to).is_some() {
+                self.report_copy(now, index, number, report);
+                continue;
+            }
             let stream = &self.streams[index];
             let datagram = &stream.datagrams[number];
             let wrong = if datagram.report.is_some() {
@@ -318,6 +374,7 @@ impl Ledger {
                 datagram.cancelled || expired || state_lost
             }
             Fate::Refused(Refusal::TooManyPings) => stream.to.port() == PING_PORT,
+            Fate::Refused(Refusal::AlternateAddress) => network_at(stream.to.ip()) > 0,
             Fate::Refused(Refusal::NoSocket) => {
                 stream.to.port() != PING_PORT && steady_owner().is_none()
             }

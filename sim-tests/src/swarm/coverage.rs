@@ -5,6 +5,8 @@ use crate::Tally;
 const REQUIRED: &[&str] = &[
     // Faults of the network.
     "channel_broken",
+    "link_down",
+    "network_split",
     "packet_black_holed",
     "packet_corrupted",
     "packet_cut_off",
@@ -12,6 +14,7 @@ const REQUIRED: &[&str] = &[
     "packet_duplicated",
     "packet_lost",
     "packet_marked",
+    "packet_on_dark_link",
     "packet_overflowed",
     "packet_reordered",
     "partition_both_ways",
@@ -39,6 +42,21 @@ const REQUIRED: &[&str] = &[
     "event_socket_closed",
     "owner_gone_at_recovery",
     "refused_by_pin",
+    // What the directory told them.
+    "answer_no_master",
+    "answer_not_found",
+    "answer_silence",
+    "answer_taken",
+    "event_gap",
+    "event_group_created",
+    "event_group_deleted",
+    "event_missed",
+    "event_node_down",
+    "event_node_up",
+    "event_service_lost",
+    "group_datagram_delivered",
+    "service_found",
+    "service_found_at_host",
     // What nodes did about it.
     "client_protocol_errors",
     "connections_crossed",
@@ -49,6 +67,7 @@ const REQUIRED: &[&str] = &[
     "datagrams_expired",
     "datagrams_failed_after_close",
     "datagrams_refused",
+    "datagrams_skipped",
     "datagrams_unknown",
     "partial_datagrams_dropped",
     "pauses",
@@ -60,12 +79,17 @@ const REQUIRED: &[&str] = &[
     "runs_voided",
     "sessions_reset",
     "store_full",
+    "subnet_dismissals",
+    "subnet_handovers",
     // What adapters did about it.
     "channels_timed_out",
     "cm_retries",
     "congestion_marks_received",
     "dropped_bad_crc",
     "dropped_duplicate",
+    "migrations_back",
+    "migrations_on_link_event",
+    "migrations_on_silence",
     "mtu_reductions",
     "resets_received",
     "retransmissions",
@@ -74,6 +98,7 @@ const REQUIRED: &[&str] = &[
     "unsent_socket_error",
     // The runs themselves.
     "isolation_checked",
+    "seeds_calm",
     "seeds_with_over_16_hosts",
 ];
 

@@ -4,6 +4,7 @@
 //! ones drown, and the checks that hold only in their absence never apply.
 
 mod coverage;
+mod directory;
 mod feature;
 mod trouble;
 mod workload;
@@ -74,6 +75,7 @@ pub fn run_seeds(seeds: Range<u64>, threads: usize, max_failures: usize) -> (Tal
 struct Run {
     cluster: Cluster,
     hosts: usize,
+    networks: usize,
     features: Features,
     /// The largest datagram, and how many more bytes may be sent: these keep a seed cheap.
     max_len: usize,
@@ -97,6 +99,9 @@ impl Run {
         let setup = Setup {
             seed: random.u64(..),
             hosts,
+            joined: features.is_joined(),
+            networks: pick(&mut random, [1, 1, 2]),
+            calm: features.is_calm,
             ipv6: random.u8(..4) == 0,
             mtu: pick(&mut random, [1280, 1500, 1500, 9000]),
             store_bytes: if features.has(Feature::SmallStore) {
@@ -114,8 +119,12 @@ impl Run {
             _ => (6 << 10, 250 << 10),
         };
         tracing::debug!("{setup:?} {features:?}, datagrams up to {max_len}");
+        let priorities = Vec::from_iter((0..hosts).map(|_| random.u8(..3)));
         Self {
-            cluster: Cluster::with(setup),
+            cluster: Cluster::configured(setup, |host, config| {
+                config.subnet.priority = priorities[host]
+            }),
+            networks: setup.networks,
             hosts,
             features,
             max_len,
@@ -126,6 +135,10 @@ impl Run {
     }
 
     fn play(mut self) -> Tally {
+        // In the others the faults begin while the cluster is still forming.
+        if self.features.is_calm || self.features.is_joined() && self.random.u8(..4) > 0 {
+            self.cluster.await_one_view();
+        }
         for host in 0..self.hosts {
             self.bind(host);
         }
@@ -138,6 +151,8 @@ impl Run {
             // Mostly so short that the next thing happens in the middle of the last.
             let pause = match self.random.u8(..40) {
                 0 => self.duration(100_000..4_000_000),
+                // Long enough for a host to be called down, or a master to be replaced.
+                1 if self.features.is_joined() => self.duration(1_000_000..7_000_000),
                 1..6 => self.duration(2_000..100_000),
                 6..24 => self.duration(10..2_000),
                 _ => continue,
@@ -149,7 +164,7 @@ impl Run {
         }
 
         // At its limit a store holds up everyone, as P5 allows.
-        if !self.features.has(Feature::SmallStore) && self.random.bool() {
+        if !self.features.has(Feature::SmallStore) && !self.features.is_calm && self.random.bool() {
             let dead = Vec::from_iter((0..self.hosts).filter(|_| self.random.u8(..4) == 0));
             tracing::debug!("the faults end, but hosts {dead:?} are cut off");
             self.cluster.check_isolation(&dead);
@@ -163,6 +178,7 @@ impl Run {
             assert_eq!(tally.get("peers_down"), 0, "a healthy peer was called down");
         }
         tally.count("seeds");
+        tally.add("seeds_calm", self.features.is_calm.into());
         tally.add("seeds_with_over_16_hosts", (self.hosts > 16).into());
         tally
     }

@@ -1,15 +1,19 @@
 //! Random faults of the network and of hosts.
 
+use std::time::Duration;
+
 use rds_ib::TransmitError;
 
 use super::{Feature, Run, pick};
-use crate::{Bottleneck, Conditions};
+use crate::{Bottleneck, Conditions, Way};
 
 /// What ends a fault that lasts.
 #[derive(Clone, Copy, Debug)]
 pub enum Repair {
     Conditions,
     Cut { from: usize, to: usize },
+    Split,
+    DarkLink { host: usize, network: usize },
     SendError(usize),
     FullDisk(usize),
 }
@@ -20,7 +24,7 @@ impl Run {
             return;
         };
         let host = self.random.usize(..self.hosts);
-        let time = self.duration(100..3_000_000);
+        let time = self.downtime(3_000_000);
         tracing::debug!("{trouble:?}, host {host}, {time:?}");
         match trouble {
             Feature::Partition => {
@@ -31,6 +35,23 @@ impl Run {
                     self.repairs.push(Repair::Cut { from, to });
                 }
                 self.note(["partition_one_way", "partition_both_ways"][ways - 1]);
+            }
+            Feature::Split => {
+                let others = (0..self.hosts).filter(|_| self.random.u8(..3) == 0);
+                self.cluster.network.split(others.chain([host]));
+                self.repairs.push(Repair::Split);
+                self.note("network_split");
+            }
+            Feature::DarkLink => {
+                let network = self.random.usize(..self.networks);
+                let way = pick(&mut self.random, [Way::In, Way::Out, Way::Both]);
+                if self.random.u8(..3) == 0 {
+                    self.cluster.set_link_up(host, network, false);
+                    self.note("link_down");
+                } else {
+                    self.cluster.network.darken(host, network, way);
+                }
+                self.repairs.push(Repair::DarkLink { host, network });
             }
             Feature::SendError => {
                 let errors = [TransmitError::Blocked, TransmitError::Failed];
@@ -58,8 +79,18 @@ impl Run {
         }
     }
 
+    fn downtime(&mut self, max_micros: u64) -> Duration {
+        self.duration(
+            100..if self.features.is_calm {
+                50_000
+            } else {
+                max_micros
+            },
+        )
+    }
+
     fn end_daemon(&mut self, host: usize, how: Feature) {
-        let downtime = self.duration(100..2_000_000);
+        let downtime = self.downtime(2_000_000);
         match how {
             Feature::Reboot => self.cluster.reboot(host, downtime),
             Feature::Wipe => self.cluster.wipe(host, downtime),
@@ -104,6 +135,10 @@ impl Run {
             }
             _ => unreachable!("{trouble:?} is not a fault of the network"),
         }
+        if self.features.is_calm {
+            conditions.loss = conditions.loss.min(0.05);
+            conditions.straggle = conditions.straggle.min(Duration::from_millis(20));
+        }
         self.cluster.network.conditions = conditions;
         self.repairs.push(Repair::Conditions);
     }
@@ -117,6 +152,8 @@ impl Run {
         match repair {
             Repair::Conditions => self.cluster.network.conditions = Conditions::default(),
             Repair::Cut { from, to } => self.cluster.network.mend(from, to),
+            Repair::Split => self.cluster.network.split([]),
+            Repair::DarkLink { host, network } => self.cluster.set_link_up(host, network, true),
             Repair::SendError(host) => self.cluster.set_send_error(host, None),
             Repair::FullDisk(host) => self.cluster.set_disk_full(host, false),
         }

@@ -24,6 +24,11 @@ impl Run {
                 return self.bind(host);
             }
         };
+        if let Some(&usage) = self.random.choice(&self.features.usages)
+            && self.random.u8(..3) > 0
+        {
+            return self.use_directory(client, usage);
+        }
         match self.random.choice(&self.features.deeds) {
             Some(&deed) if self.random.u8(..5) < 2 => self.perform(client, deed),
             _ => self.send_burst(client),
@@ -57,7 +62,7 @@ impl Run {
     }
 
     /// Mostly an open client, and the older of two so that some are crowded.
-    fn any_client(&mut self) -> ClientId {
+    pub(super) fn any_client(&mut self) -> ClientId {
         match self.open_client().min(self.open_client()) {
             Some(client) if self.random.u8(..8) > 0 => client,
             _ => ClientId(self.random.usize(..self.cluster.clients().count())),
@@ -139,6 +144,14 @@ impl Run {
         if self.features.has(Feature::UnboundPorts) && self.random.u8(..5) == 0 {
             to.set_port(self.random.u16(PORTS));
         }
+        let burst = self.burst(receiver);
+        tracing::debug!("{from:?} sends to {to}: {burst:?}");
+        self.cluster.send_all(from, to, burst);
+        to
+    }
+
+    /// Some may be pinned to `receiver`.
+    pub(super) fn burst(&mut self, receiver: ClientId) -> Vec<Message> {
         let mut burst = Vec::new();
         let mut message = Message::default();
         for index in 0..self.spread(1..24) {
@@ -152,9 +165,7 @@ impl Run {
             self.bytes_left = (self.bytes_left).saturating_sub(message.len + DATAGRAM_COST_BYTES);
             burst.push(message);
         }
-        tracing::debug!("{from:?} sends to {to}: {burst:?}");
-        self.cluster.send_all(from, to, burst);
-        to
+        burst
     }
 
     fn message(&mut self, receiver: ClientId) -> Message {

@@ -1,7 +1,5 @@
 //! P4 and P5: who waits for whom, and how much is kept meanwhile.
 
-use sim_tests::Setup;
-
 use super::*;
 
 fn queued_at(cluster: &Cluster, host: usize) -> u64 {
@@ -84,7 +82,7 @@ fn a_full_port_or_a_dead_host_holds_up_no_other_destination() {
     cluster.send_all(sender, cluster[receiver].addr, [KIB; 1000]);
     let took = cluster.run_until(|c| c[receiver].seen.len() == 1000);
     assert!(took < ms(20), "{took:?}");
-    assert!(cluster[sender].blocked_on().eq(stuck));
+    assert!(cluster[sender].blocked_on().eq(stuck.map(Into::into)));
     cluster.finish();
 }
 
@@ -168,7 +166,7 @@ fn fill_both_stores(cluster: &mut Cluster) -> Vec<ClientId> {
 fn a_datagram_waits_while_its_session_finds_no_room_on_the_file_system() {
     let (mut cluster, sender, receiver) = pair();
     // These fill the first block of records, but for one that the flow will take.
-    let idlers = Vec::from_iter((10..39).map(|port| cluster.bind(A, port)));
+    let idlers = Vec::from_iter((10..38).map(|port| cluster.bind(A, port)));
     cluster.set_disk_full(A, true);
     cluster.send(sender, cluster[receiver].addr, 10);
     cluster.run_for(ms(100));

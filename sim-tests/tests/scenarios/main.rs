@@ -8,17 +8,24 @@ mod congestion;
 mod delivery;
 mod events;
 mod fates;
+mod groups;
+mod masters;
+mod paths;
 mod recovery;
+mod scale;
+mod services;
 
 use std::time::Duration;
 
+use rds_proto::cluster::{Group, Name};
 use rds_proto::datagram::Fate;
 use rds_sock::Event;
-use sim_tests::{Bottleneck, Client, ClientId, Cluster, Message, Seen};
+use sim_tests::{Bottleneck, Client, ClientId, Cluster, Message, Seen, Setup};
 
 const A: usize = 0;
 const B: usize = 1;
 const C: usize = 2;
+const D: usize = 3;
 
 const SOURCE_PORT: u16 = 4000;
 const PORT: u16 = 5000;
@@ -44,6 +51,58 @@ fn connected_pair() -> (Cluster, ClientId, ClientId) {
     cluster.send(caller, cluster[callee].addr, 8);
     cluster.run_for(ms(50));
     (cluster, sender, receiver)
+}
+
+/// Hosts that make one cluster, on one network.
+fn joined(hosts: usize) -> Setup {
+    Setup {
+        hosts,
+        joined: true,
+        ..Setup::default()
+    }
+}
+
+/// The same, with the promise that they stay in touch.
+fn calm(hosts: usize) -> Setup {
+    Setup {
+        calm: true,
+        ..joined(hosts)
+    }
+}
+
+/// A cluster that has formed. Its last host is master, and each is next in line to the one after it.
+fn formed(setup: Setup) -> Cluster {
+    let mut cluster =
+        Cluster::configured(setup, |host, config| config.subnet.priority = host as u8);
+    await_master(&mut cluster, A, setup.hosts - 1);
+    cluster.await_one_view();
+    cluster
+}
+
+#[track_caller]
+fn await_master(cluster: &mut Cluster, host: usize, master: usize) {
+    let end = cluster.now() + ms(20_000);
+    while cluster.master_of(host) != master {
+        assert!(cluster.now() < end, "host {master} never becomes master");
+        cluster.run_for(ms(100));
+    }
+}
+
+/// Longer than any test.
+const FOR_GOOD: Duration = Duration::from_secs(3600);
+
+fn name() -> Name {
+    "cache".parse().unwrap()
+}
+
+fn group() -> Group {
+    name().into()
+}
+
+fn member(cluster: &mut Cluster, host: usize) -> ClientId {
+    let member = cluster.bind(host, 0);
+    cluster.join(member, group());
+    member
 }
 
 /// Limits each host to receiving 10 MB a second.
@@ -89,4 +148,15 @@ fn bytes_from(receiver: &Client, from: &Client) -> usize {
         _ => 0,
     };
     receiver.seen.iter().map(length).sum()
+}
+
+/// `A` and `B` join through `C`, which is not up.
+fn masterless(networks: usize) -> Cluster {
+    let setup = Setup {
+        networks,
+        ..joined(3)
+    };
+    let mut cluster = Cluster::configured(setup, |_, config| drop(config.seeds.drain(..C)));
+    cluster.kill(C, FOR_GOOD);
+    cluster
 }

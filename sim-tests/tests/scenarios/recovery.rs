@@ -1,7 +1,6 @@
 //! P3: a daemon is rebuilt from its store, or finds that it has none.
 
 use rds_proto::local::record::Subject;
-use sim_tests::Setup;
 
 use super::*;
 

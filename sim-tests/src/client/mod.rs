@@ -3,6 +3,8 @@
 //! It runs only when it is given something to do or is woken. Before it sleeps it raises the flags
 //! for what it awaits and no others, so a wake-up that the daemon forgets leaves it stuck.
 
+mod directory;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,10 +12,13 @@ use std::time::Duration;
 
 use rds_ib::Time;
 use rds_proto::datagram::SocketId;
+use rds_proto::local::question::{Answer, Holding};
 use rds_proto::local::record::{Subject, Terms};
 use rds_sock::shared::{FlushMark, Input, Receiver, RingError, Sender, SharedMemory, layout};
 use rds_sock::{Event, Report};
 
+use self::directory::Dealings;
+pub use self::directory::Destination;
 use crate::ledger::Ledger;
 use crate::memory::Rings;
 use crate::payload;
@@ -73,6 +78,14 @@ struct Flush {
     covers: u64,
 }
 
+/// What it wants to send to one destination.
+#[derive(Debug)]
+struct Unsent {
+    messages: VecDeque<Message>,
+    /// When the call that sends the first of them began.
+    since: Time,
+}
+
 #[derive(Debug)]
 pub struct Client {
     pub id: SocketId,
@@ -81,6 +94,8 @@ pub struct Client {
     pub seen: Vec<Seen>,
     /// All the reports that it has taken.
     pub reports: Vec<Report>,
+    /// What its calls have failed with. A send that fails gives up those behind it.
+    pub refusals: Vec<Answer>,
     /// How many datagrams `send` has accepted.
     pub accepted: u64,
     pub(crate) me: ClientId,
@@ -101,8 +116,9 @@ pub struct Client {
     pub(crate) sender: Sender,
     receiver: Receiver,
     /// What it wants to send. A destination without room holds up no other.
-    unsent: BTreeMap<SocketAddr, VecDeque<Message>>,
+    unsent: BTreeMap<Destination, Unsent>,
     unsent_watches: VecDeque<(Subject, bool)>,
+    dealings: Dealings,
     flushes: Vec<Flush>,
     buffer: Vec<u8>,
 }
@@ -119,6 +135,7 @@ impl Client {
             addr,
             seen: Vec::new(),
             reports: Vec::new(),
+            refusals: Vec::new(),
             accepted: 0,
             me,
             host,
@@ -136,6 +153,7 @@ impl Client {
             receiver: Receiver::default(),
             unsent: BTreeMap::new(),
             unsent_watches: VecDeque::new(),
+            dealings: Dealings::default(),
             flushes: Vec::new(),
             buffer: Vec::new(),
         }
@@ -165,20 +183,28 @@ impl Client {
     }
 
     /// The destinations for which it is waiting to have room.
-    pub fn blocked_on(&self) -> impl Iterator<Item = SocketAddr> {
+    pub fn blocked_on(&self) -> impl Iterator<Item = Destination> {
         self.unsent.keys().copied()
     }
 
     pub(crate) fn is_waiting(&self) -> bool {
-        !self.unsent.is_empty() || !self.unsent_watches.is_empty() || self.is_flushing()
+        !self.unsent.is_empty()
+            || !self.unsent_watches.is_empty()
+            || self.is_flushing()
+            || self.is_asking()
+            || self.dealings.is_resuming
     }
 
     pub(crate) fn receive_buffer_bytes(&self) -> u64 {
         self.memory.load(layout::RECEIVE_BUFFER, Relaxed)
     }
 
-    pub(crate) fn queue(&mut self, to: SocketAddr, message: Message) {
-        self.unsent.entry(to).or_default().push_back(message);
+    pub(crate) fn queue(&mut self, now: Time, to: Destination, message: Message) {
+        let unsent = self.unsent.entry(to).or_insert(Unsent {
+            messages: VecDeque::new(),
+            since: now,
+        });
+        unsent.messages.push_back(message);
     }
 
     pub(crate) fn queue_watch(&mut self, subject: Subject, wanted: bool) {
@@ -192,7 +218,7 @@ impl Client {
     }
 
     pub(crate) fn begin_cancel(&mut self, ledger: &mut Ledger, to: SocketAddr) {
-        self.unsent.remove(&to);
+        self.unsent.remove(&to.into());
         ledger.cancel(self.me, Some(to));
         self.flushes.push(Flush {
             mark: self.sender.begin_cancel(&self.memory, to),
@@ -206,8 +232,9 @@ impl Client {
         self.sender.take_over(&self.memory, self.noted_head);
     }
 
-    /// Asks again for the watches that went with the daemon's state.
-    pub(crate) fn renew_watches(&mut self, ledger: &Ledger) {
+    /// Asks again for the watches and holdings that went with the daemon's state.
+    pub(crate) fn renew(&mut self, ledger: &Ledger) {
+        self.dealings.lost_holdings = self.holdings().collect();
         for subject in ledger.watches(self.me) {
             self.unsent_watches.push_front((subject, true));
         }
@@ -219,6 +246,7 @@ impl Client {
         self.unsent.clear();
         self.unsent_watches.clear();
         self.flushes.clear();
+        self.dealings = Dealings::default();
     }
 
     /// Does all that it can and goes to sleep. Returns whether it rang the daemon's doorbell.
@@ -228,7 +256,11 @@ impl Client {
                 self.take_reports(now, ledger, None);
             }
             self.send_watches(ledger);
-            self.send_datagrams(now, ledger);
+            let may_ask = self.resume();
+            if may_ask {
+                self.make_calls(now, ledger);
+            }
+            self.send_datagrams(now, ledger, may_ask);
             self.end_flushes(now, ledger);
             if self.reads {
                 self.read(ledger);
@@ -254,29 +286,63 @@ impl Client {
         }
     }
 
-    fn send_datagrams(&mut self, now: Time, ledger: &mut Ledger) {
-        let (memory, sender) = (&self.memory, &mut self.sender);
-        self.unsent.retain(|&to, messages| {
-            while let Some(message) = messages.front() {
-                let deadline = message.time_to_live.map(|time| (now + time).as_nanos());
-                let terms = Terms {
-                    deadline: deadline.unwrap_or(Terms::NONE.deadline),
-                    pin: message.pin.unwrap_or(SocketId::NONE),
+    fn send_datagrams(&mut self, now: Time, ledger: &mut Ledger, may_ask: bool) {
+        let mut waiting = std::mem::take(&mut self.unsent);
+        waiting.retain(|&to, unsent| {
+            while let Some(&(mut message)) = unsent.messages.front() {
+                let addr = match to.addr() {
+                    Ok(addr) => addr,
+                    Err(question) => {
+                        let Some(answer) = may_ask.then(|| self.locate(now, &question)).flatten()
+                        else {
+                            return true;
+                        };
+                        ledger.resolve(self.me, unsent.since, question, answer);
+                        let Answer::Found { addr, id } = answer else {
+                            tracing::debug!("{:?} cannot send to {to:?}: {answer:?}", self.me);
+                            self.refusals.push(answer);
+                            return false;
+                        };
+                        message.pin = Some(id);
+                        addr
+                    }
                 };
-                let Ok(permit) = sender.reserve(memory, to, message.len, terms) else {
+                if !self.send_datagram(now, ledger, addr, message) {
                     return true;
-                };
-                let id = sender.commit(memory, permit);
-                let (stream, number) = ledger.accept(self.me, id, message.len, terms);
-                let (number, noise) = payload::parts(stream, number, message.len);
-                number.inspect(|number| memory.write(permit.offset, number));
-                memory.write(permit.offset + message.len - noise.len(), noise);
-                sender.publish(memory);
-                self.accepted += 1;
-                messages.pop_front();
+                }
+                unsent.messages.pop_front();
+                unsent.since = now;
             }
             false
         });
+        self.unsent = waiting;
+    }
+
+    /// Returns whether there was room.
+    fn send_datagram(
+        &mut self,
+        now: Time,
+        ledger: &mut Ledger,
+        to: SocketAddr,
+        message: Message,
+    ) -> bool {
+        let (memory, sender) = (&self.memory, &mut self.sender);
+        let deadline = message.time_to_live.map(|time| (now + time).as_nanos());
+        let terms = Terms {
+            deadline: deadline.unwrap_or(Terms::NONE.deadline),
+            pin: message.pin.unwrap_or(SocketId::NONE),
+        };
+        let Ok(permit) = sender.reserve(memory, to, message.len, terms) else {
+            return false;
+        };
+        let id = sender.commit(memory, permit);
+        let (stream, number) = ledger.accept(now, self.me, id, message.len, terms);
+        let (number, noise) = payload::parts(stream, number, message.len);
+        number.inspect(|number| memory.write(permit.offset, number));
+        memory.write(permit.offset + message.len - noise.len(), noise);
+        sender.publish(memory);
+        self.accepted += 1;
+        true
     }
 
     fn end_flushes(&mut self, now: Time, ledger: &mut Ledger) {
@@ -323,12 +389,19 @@ impl Client {
                 let (sender, len) = (datagram.sender, datagram.len);
                 self.buffer.resize(self.buffer.len().max(len), 0);
                 self.memory.read(datagram.offset, &mut self.buffer[..len]);
-                ledger.arrive(self.me, datagram.from, sender, &self.buffer[..len]);
+                let (source, bytes) = ((datagram.from, sender), &self.buffer[..len]);
+                match datagram.group {
+                    Some(group) => ledger.arrive_by_group(self.me, group, source, bytes),
+                    None => ledger.arrive(self.me, source, bytes),
+                }
                 Seen::Datagram { sender, len }
             }
             Ok(Some(&Input::Event(event))) => {
                 tracing::debug!("{:?} reads {event:?}", self.me);
                 ledger.event(self.me, event);
+                if let Event::ServiceLost(name) = event {
+                    self.dealings.holdings.remove(&Holding::Service { name });
+                }
                 Seen::Event(event)
             }
             Ok(None) | Err(RingError::Closed) => return None,
