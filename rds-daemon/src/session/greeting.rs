@@ -103,7 +103,7 @@ impl Stream {
         let drops_runs = !self.saved.log.is_empty();
         self.reset(host)?;
         if drops_runs {
-            // A gap is logged without waiting for a greeting, so one may be among them.
+            // A gap may be among them.
             host.owe_gaps_to(self.peer());
         }
         if self.saved.peer_id != 0 {
