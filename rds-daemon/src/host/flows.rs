@@ -334,7 +334,12 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         if let Some(group) = flow.saved.group
             && (flow.saved.passed_over || flow.saved.ends_in_gap)
         {
-            self.owe_gap(group, destination.ip());
+            // The gap belongs after what an older leg still holds.
+            let older = flow.before.and_then(|before| self.flows.change(before));
+            match older.filter(|older| older.saved.group == Some(group)) {
+                Some(older) => older.saved.ends_in_gap = true,
+                None => self.owe_gap(group, destination.ip()),
+            }
         }
     }
 }

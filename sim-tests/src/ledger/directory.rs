@@ -82,7 +82,7 @@ impl Ledger {
                 rivals.any(|(other, _)| self.sockets[other.0].addr == holder)
             }
             (_, Answer::Done) | (Holding::Membership { .. }, Answer::NoFreeMlid) => true,
-            (_, answer) => answer == Answer::NoMaster && !self.is_calm,
+            (_, answer) => answer == Answer::NoMaster && self.may_lack_master(),
         };
         drop(rivals);
         assert!(is_true, "{client:?} got {answer:?} for {holding:?}");
@@ -125,7 +125,8 @@ impl Ledger {
             }
             (_, Answer::Found { .. }) => self.tenures(holding).next().is_some(),
             (_, Answer::NotFound) => !self.is_calm || holder.is_none(),
-            (_, answer) => !self.is_calm && matches!(answer, Answer::NoMaster | Answer::Silence),
+            (_, Answer::NoMaster) => self.may_lack_master(),
+            (_, answer) => answer == Answer::Silence && !self.is_calm,
         };
         assert!(
             is_true,
@@ -136,6 +137,11 @@ impl Ledger {
             (Answer::Found { .. }, Holding::Service { .. }, _) => self.tally.count("service_found"),
             _ => self.count_answer(answer),
         }
+    }
+
+    /// One change of master takes less time than a call waits. Two in a row may not.
+    fn may_lack_master(&self) -> bool {
+        !self.is_calm || self.killed.len() > 1
     }
 
     fn count_answer(&mut self, answer: Answer) {

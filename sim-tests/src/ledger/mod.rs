@@ -8,7 +8,7 @@ mod directory;
 mod events;
 mod groups;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use rds_ib::Time;
@@ -90,8 +90,8 @@ pub struct Ledger {
     pings: BTreeMap<(SocketAddr, SocketAddr), u64>,
     /// How many times each host has lost its state.
     lives: Vec<u32>,
-    /// The hosts whose daemons have been killed.
-    killed: BTreeSet<usize>,
+    /// The host of each daemon that has been killed.
+    killed: Vec<usize>,
     tenures: BTreeMap<Holding, BTreeMap<ClientId, Tenure>>,
     groups: Groups,
     /// See [`Setup::calm`].
@@ -158,7 +158,7 @@ impl Ledger {
     }
 
     pub fn kill(&mut self, host: usize) {
-        self.killed.insert(host);
+        self.killed.push(host);
     }
 
     fn host_of(&self, client: ClientId) -> usize {

@@ -199,6 +199,20 @@ fn what_expires_or_is_cancelled_for_one_member_leaves_it_a_gap() {
 }
 
 #[test]
+fn a_gap_keeps_its_place_behind_what_was_queued_before_another_member_joined() {
+    let (mut cluster, sender, [_, c]) = trio(calm(4));
+    cluster.set_buffers(c, 4096, 4096);
+    cluster.set_reading(c, false);
+    cluster.send_all(sender, group(), [8 * KIB; 100]);
+    cluster.run_for(ms(50));
+    member(&mut cluster, D);
+    cluster.send(sender, group(), expiring(10, ms(10)));
+    cluster.run_for(ms(50));
+    cluster.finish();
+    assert_eq!(cluster[c].seen[101..], [gap(&cluster, A)]);
+}
+
+#[test]
 fn copies_that_would_crowd_the_store_are_refused_for_all() {
     let (mut cluster, sender, [b, c]) = trio(Setup {
         store_bytes: 8 << 20,
