@@ -9,18 +9,16 @@ use crate::units::{counted, grouped};
 use crate::wait::{self, Interrupt};
 
 /// Progress towards `--count`, `--timeout` or a signal, whichever comes first.
-pub struct Limits<'a> {
-    interrupt: &'a Interrupt,
+pub struct Limits {
     count: Option<u64>,
     timeout: Option<Duration>,
     pub deadline: Option<Instant>,
     pub received: u64,
 }
 
-impl<'a> Limits<'a> {
-    pub fn start(count: Option<u64>, timeout: Option<Duration>, interrupt: &'a Interrupt) -> Self {
+impl Limits {
+    pub fn start(count: Option<u64>, timeout: Option<Duration>) -> Self {
         Self {
-            interrupt,
             count,
             timeout,
             deadline: timeout.map(|timeout| Instant::now() + timeout),
@@ -32,8 +30,8 @@ impl<'a> Limits<'a> {
         Some(self.received) != self.count
     }
 
-    pub fn may_wait(&self) -> bool {
-        self.wants_more() && !self.interrupt.is_raised() && !wait::has_passed(self.deadline)
+    pub fn may_wait(&self, interrupt: &Interrupt) -> bool {
+        self.wants_more() && !interrupt.is_raised() && !wait::has_passed(self.deadline)
     }
 
     /// The failure, if fewer came than were wanted. `hint` is for a timeout.
@@ -41,7 +39,7 @@ impl<'a> Limits<'a> {
         let wanted = counted(self.count.filter(|_| self.wants_more())?, noun);
         let failure = Failure::new(format!("received {} of {wanted}", grouped(self.received)));
         Some(match self.timeout {
-            Some(timeout) if !self.interrupt.is_raised() => failure
+            Some(timeout) if wait::has_passed(self.deadline) => failure
                 .caused_by(format!("the timeout of {} ended", format_duration(timeout)))
                 .hint(hint),
             _ => failure.caused_by("interrupted"),

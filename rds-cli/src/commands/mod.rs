@@ -12,12 +12,10 @@ mod send;
 mod watch;
 
 use std::path::PathBuf;
-use std::time::Instant;
 
 use clap::{Parser, Subcommand};
 use rds_sock::{Cluster, RdsSocket};
 
-use self::names::Names;
 use crate::failure::Result;
 use crate::output::{Format, notice};
 
@@ -118,12 +116,9 @@ impl Globals {
         let path = self.socket.as_ref();
         Ok(path.map_or_else(Cluster::connect, Cluster::connect_at)?)
     }
+}
 
-    /// Binds `port`, takes `names` before `deadline`, and prints the line that scripts wait for.
-    fn listen(&self, port: u16, names: &Names, deadline: Option<Instant>) -> Result<RdsSocket> {
-        let socket = self.bind(port)?;
-        names.take(&socket, deadline)?;
-        notice(format_args!("listening on {}", socket.local_addr()));
-        Ok(socket)
-    }
+/// Prints the line that scripts wait for.
+fn say_listening(socket: &RdsSocket) {
+    notice(format_args!("listening on {}", socket.local_addr()));
 }

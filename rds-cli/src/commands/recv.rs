@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use rds_sock::{Event, MAX_DATAGRAM_BYTES, Name, RdsSocket, Received};
 use serde::Serialize;
 
-use super::Globals;
 use super::limits::Limits;
 use super::names::Names;
+use super::{Globals, say_listening};
 use crate::absence::Absence;
 use crate::failure::{Failure, Result};
 use crate::output::{DatagramPrinter, notice};
@@ -54,9 +54,12 @@ pub fn run(args: Args, globals: &Globals) -> Result<()> {
         return Err(Failure::usage("--events needs --json")
             .hint("without it, gaps and lost names are told on standard error"));
     }
+    let limits = Limits::start(args.count, args.timeout);
+    let socket = globals.bind(args.port)?;
+    args.names.take(&socket, limits.deadline)?;
+    // No sooner: a signal that is caught does not end the wait for a master.
     let interrupt = Interrupt::catch()?;
-    let limits = Limits::start(args.count, args.timeout, &interrupt);
-    let socket = globals.listen(args.port, &args.names, limits.deadline)?;
+    say_listening(&socket);
     socket.set_nonblocking(true)?;
     let mut receiver = Receiver {
         socket: &socket,
@@ -85,13 +88,13 @@ struct Receiver<'a> {
     args: &'a Args,
     printer: DatagramPrinter,
     buffer: Vec<u8>,
-    limits: Limits<'a>,
+    limits: Limits,
     absence: Absence,
 }
 
 impl Receiver<'_> {
     fn print_until_limit(&mut self, interrupt: &Interrupt) -> Result<()> {
-        while self.limits.may_wait() {
+        while self.limits.may_wait(interrupt) {
             if self.print_one()?.is_none() {
                 self.printer.flush()?;
                 self.absence.observe(self.socket);

@@ -27,18 +27,19 @@ pub struct Args {
 }
 
 pub fn run(args: Args, globals: &Globals) -> Result<()> {
-    let interrupt = Interrupt::catch()?;
     let socket = globals.bind(0)?;
-    let mut limits = Limits::start(args.count, args.timeout, &interrupt);
+    let mut limits = Limits::start(args.count, args.timeout);
     wait::limit_calls(&socket, limits.deadline)?;
     subscribe(&socket, globals).context("cannot watch the cluster")?;
+    // No sooner: a signal that is caught does not end the wait for a master.
+    let interrupt = Interrupt::catch()?;
     socket.set_nonblocking(true)?;
     notice("watching the cluster");
 
     // Nobody is meant to send here, but a stray datagram must not hold up the events behind it.
     let mut buffer = vec![0; MAX_DATAGRAM_BYTES];
     let mut absence = Absence::default();
-    while limits.may_wait() {
+    while limits.may_wait(&interrupt) {
         match wait::try_receive(&socket, &mut buffer)? {
             Some(Received::Event(Event::Missed)) => notice(
                 "changes may have been missed here: `rds-cli nodes` and `rds-cli groups` show \

@@ -138,6 +138,17 @@ fn timeout_bounds_the_wait_for_a_master() {
 }
 
 #[test]
+fn signal_ends_the_wait_for_a_master() {
+    let a = joining(random_loopback(), &[]);
+    let mut waiting = [&["recv", "0", "--group", "g"][..], &["watch"]]
+        .map(|args| Process::spawn(&mut a.cli(args)));
+    system_tests::wait_until("both are bound", || a.status().sockets.len() == 2);
+    for command in &mut waiting {
+        assert_eq!(command.stop(Signal::TERM).stderr, "");
+    }
+}
+
+#[test]
 fn cluster_names_keep_hosts_apart() {
     let named = |name| ["--cluster", name, "--priority", "15"];
     let blue = Node::on_loopback(&binaries(), random_loopback(), &named("blue"));

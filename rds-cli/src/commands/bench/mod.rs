@@ -12,8 +12,8 @@ use std::time::Duration;
 pub use self::client::Client;
 pub use self::measurement::Measurement;
 pub use self::server::serve;
-use super::Globals;
 use super::names::Names;
+use super::{Globals, say_listening};
 use crate::endpoint::{Destination, Target};
 use crate::failure::{Context, Failure, Result};
 use crate::units::{parse_datagram_size, parse_duration};
@@ -57,7 +57,10 @@ pub fn run(command: Command, globals: &Globals) -> Result<()> {
                 signal_hook::flag::register_conditional_shutdown(signal, 0, Arc::new(true.into()))
                     .context("cannot catch signals")?;
             }
-            match serve(&globals.listen(port, &names, None)?)? {}
+            let socket = globals.bind(port)?;
+            names.take(&socket, None)?;
+            say_listening(&socket);
+            match serve(&socket)? {}
         }
         Command::Stream(args) => measure(&args, globals, |client| {
             client.stream(args.size, args.duration)
