@@ -9,7 +9,7 @@ use system_tests::{
 };
 
 use crate::cluster::listing;
-use crate::{bind, cluster, echo_on, node};
+use crate::{bind, cluster, node, receive};
 
 #[test]
 fn every_member_gets_every_line_in_order() {
@@ -160,14 +160,16 @@ fn sender_says_which_member_it_waits_for() {
 #[test]
 fn reply_prints_the_first_answer_to_each_line() {
     let [a, b] = cluster();
-    for node in [&a, &b, &b] {
-        let member = bind(node, 0);
-        member.join_group("echo").unwrap();
-        echo_on(member);
+    let [near, far] = [&a, &b].map(|node| bind(node, 0));
+    near.join_group("ask").unwrap();
+    far.join_group("ask").unwrap();
+    let mut send = Process::spawn(&mut a.cli(&["send", "group/ask", "--reply"])).feed("1\n2\n");
+    for (member, answer) in [(&far, "far 1"), (&near, "near 1"), (&near, "near 2")] {
+        let (_, asker) = receive(member);
+        member.send_to(answer.as_bytes(), asker).unwrap();
+        member.flush().unwrap();
     }
-    let lines = numbered_lines(1000);
-    let mut send = Process::spawn(&mut a.cli(&["send", "group/echo", "--reply"])).feed(&*lines);
-    assert_same_bytes(&send.finish().succeeds().stdout, &lines);
+    assert_eq!(send.finish().succeeds().text(), "far 1\nnear 2\n");
 }
 
 #[test]
