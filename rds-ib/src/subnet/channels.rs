@@ -102,6 +102,11 @@ impl Subnet {
             match link.assembler.push(mad) {
                 Ok(None) => {}
                 Ok(Some(sa)) => match Message::decode(&sa) {
+                    Ok(Message::Request(_))
+                        if origin == Origin::Accepted && !self.role.is_master() =>
+                    {
+                        self.redirect_request(channel, &sa)
+                    }
                     Ok(message) => is_sound = self.dispatch(now, channel, remote, origin, message),
                     Err(status) => self.decline(channel, &sa, status),
                 },
@@ -156,8 +161,7 @@ impl Subnet {
         request: Request,
     ) -> bool {
         let Role::Master(master) = &mut self.role else {
-            self.answer_poll(channel);
-            return true;
+            return false;
         };
         if matches!(request, Request::Attach(_)) {
             if let Some(old) = master
@@ -185,6 +189,14 @@ impl Subnet {
                 }
                 self.agent.on_reply(reply);
             }
+        }
+    }
+
+    fn redirect_request(&mut self, channel: ChannelId, request: &SaMessage) {
+        if let Some(method) = request.method.response() {
+            let answer = SaMessage::one(method, &self.redirection()).with_status(Status::REDIRECT);
+            self.links
+                .send_urgent(channel, &answer.with_transaction(request.transaction));
         }
     }
 
@@ -217,6 +229,12 @@ impl Subnet {
             service: SERVICE,
             private_data: self.greeting.to_bytes(),
         };
+        if let Role::Master(master) = &self.role
+            && let Some(ports) = master.directory.ports(host)
+        {
+            // Its primary port may be what has failed.
+            hca.learn_ports(&ports);
+        }
         let path = hca.resolve_path(now, host);
         match path.and_then(|path| rds_open_rc_channel(hca, now, &endpoint, &path)) {
             Ok(channel) => {

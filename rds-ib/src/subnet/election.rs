@@ -55,6 +55,10 @@ pub struct Mastership {
 }
 
 impl Role {
+    pub fn is_master(&self) -> bool {
+        matches!(self, Self::Master(_))
+    }
+
     pub fn is_master_channel(&self, channel: ChannelId) -> bool {
         matches!(self, Self::Attached(attachment) if attachment.channel == channel)
     }
@@ -88,17 +92,20 @@ impl Subnet {
         };
         let answer = match &mut self.role {
             Role::Master(master) => master.directory.mastery(remote),
-            &mut Role::Attached(Attachment { master, .. }) => Some(self.redirect(Some(master))),
-            Role::Seeking(_) => Some(self.redirect(None)),
+            _ => Some(Message::Redirect(self.redirection())),
         };
         if let Some(answer) = answer {
             self.send(channel, &answer);
         }
     }
 
-    fn redirect(&self, redirect: Option<IpAddr>) -> Message {
+    pub(super) fn redirection(&self) -> ClassPortInfo {
+        let redirect = match &self.role {
+            Role::Attached(attachment) => Some(attachment.master),
+            _ => None,
+        };
         let standing = self.sm_info().standing;
-        Message::Redirect(ClassPortInfo { redirect, standing })
+        ClassPortInfo { redirect, standing }
     }
 
     /// Answers those who have asked again, so that they need not wait a beat for the news.
@@ -158,7 +165,18 @@ impl Subnet {
         let is_outranked = self.is_outranked(remote, &info);
         match &mut self.role {
             Role::Attached(attachment) if attachment.channel == channel => {
-                attachment.standbys = info.standbys.into_iter().take(MAX_STANDBYS).collect();
+                let standbys = info.standbys.into_iter().take(MAX_STANDBYS).collect();
+                let old = mem::replace(&mut attachment.standbys, standbys);
+                if self.agent.node.ports.len() > 1 {
+                    // The next master may have to be reached when the primary network has failed.
+                    for &new in attachment
+                        .standbys
+                        .iter()
+                        .filter(|host| !old.contains(host))
+                    {
+                        self.agent.want_path(new);
+                    }
+                }
                 if !attachment.standbys.contains(&self.agent.node.addr()) {
                     self.replica = Replica::default();
                 }
@@ -354,7 +372,10 @@ impl Subnet {
             return self.attach(channel, remote);
         }
         self.contacts.add_lead(remote);
-        let redirect = self.redirect(Some(remote));
+        let redirect = Message::Redirect(ClassPortInfo {
+            redirect: Some(remote),
+            ..self.redirection()
+        });
         for channel in self.links.select(|link| link.origin == Origin::Accepted) {
             self.send(channel, &redirect);
         }

@@ -79,6 +79,12 @@ impl Links {
         Some(link)
     }
 
+    pub fn close_all(&mut self) {
+        self.closing
+            .extend(mem::take(&mut self.by_channel).into_keys());
+        self.by_remote.clear();
+    }
+
     pub fn len(&self) -> usize {
         self.by_channel.len()
     }

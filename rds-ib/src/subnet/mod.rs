@@ -187,10 +187,7 @@ impl Subnet {
 
     pub fn counters(&self, visit: &mut dyn FnMut(&'static str, u64)) {
         let counters = &self.counters;
-        visit(
-            "subnet_is_master",
-            matches!(self.role, Role::Master(_)).into(),
-        );
+        visit("subnet_is_master", self.role.is_master().into());
         visit("subnet_channels", self.links.len() as u64);
         visit("subnet_takeovers", counters.takeovers);
         visit("subnet_handovers", counters.handovers);

@@ -41,6 +41,9 @@ impl Subnet {
         self.links.forgive_silence(now);
         // After so long the others may have moved on, and what they sent before cannot be trusted.
         let is_long = now - beat_at >= self.timing.beats(4);
+        if is_long {
+            self.links.close_all();
+        }
         match &mut self.role {
             Role::Master(master) if is_long => master.directory.await_everyone(now),
             Role::Master(master) => master.directory.forgive_silence(now),
@@ -57,9 +60,7 @@ impl Subnet {
     /// The daemon stops, perhaps only to restart. Its names and memberships last until it is down.
     /// If it is master, its first standby takes over within a beat.
     pub fn stop(&mut self, now: Time, hca: &mut impl Hca) {
-        for channel in self.links.select(|_| true) {
-            self.links.close(channel);
-        }
+        self.links.close_all();
         self.links.transmit(now, hca, |_, _| None);
         self.agent.detach();
         self.role = Role::Seeking(Search {
@@ -166,7 +167,10 @@ impl Subnet {
                 .heir(now)
                 .and_then(|heir| master.channels.get(&heir));
             match (master.handover, heir) {
-                (Some((channel, deadline)), _) if deadline <= now => self.hang_up(now, channel),
+                (Some((channel, deadline)), _) if deadline <= now => {
+                    master.handover = None;
+                    self.hang_up(now, channel);
+                }
                 (None, Some(&channel)) => self.hand_over(now, channel),
                 _ => {}
             }

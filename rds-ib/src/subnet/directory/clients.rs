@@ -96,6 +96,12 @@ impl Clients {
         });
     }
 
+    pub fn is_withheld(&self, host: IpAddr, topic: Topic) -> bool {
+        self.by_host
+            .get(&host)
+            .is_some_and(|client| client.withheld.contains_key(&topic))
+    }
+
     fn add(&mut self, host: IpAddr, add: impl FnOnce(&mut Client)) {
         let Some(client) = self.by_host.get_mut(&host) else {
             return;

@@ -321,9 +321,22 @@ impl Directory {
         host == self.me || self.clients.contains(host)
     }
 
+    /// Whether `host` is present and has missed no poll. Otherwise it may have another master by now.
+    fn is_in_touch(&self, now: Time, host: IpAddr) -> bool {
+        let is_heard = |entry: &nodes::Entry| now - entry.as_of < self.timing.beats(2);
+        host == self.me
+            || (self.clients.contains(host) && self.nodes.get(host).is_some_and(is_heard))
+    }
+
     /// Every node in the table, up or down.
     pub fn hosts(&self) -> impl Iterator<Item = IpAddr> {
         self.nodes.iter().map(|(host, _)| host)
+    }
+
+    /// The node's addresses, if it has several.
+    pub fn ports(&self, host: IpAddr) -> Option<Vec<IpAddr>> {
+        let ports = &self.nodes.get(host)?.node.ports;
+        (ports.len() > 1).then(|| ports.iter().map(|port| port.addr).collect())
     }
 
     /// The nodes for which `next_message` may have something new.

@@ -24,7 +24,7 @@ impl Directory {
                 return Some(Message::Reply(verdict));
             }
             let reply = match client.owed.pop_first()? {
-                Owed::Change(subject) => Some(self.report(host, subject)),
+                Owed::Change(subject) => Some(self.report(now, host, subject)),
                 Owed::Snapshot(topic) => self.snapshot(host, topic),
                 Owed::Succession => return self.mastery(host),
                 Owed::NodeTable => Some(Reply::Table(self.table(now))),
@@ -97,14 +97,14 @@ impl Directory {
         }
     }
 
-    fn report(&self, to: IpAddr, subject: Subject) -> Reply {
+    fn report(&self, now: Time, to: IpAddr, subject: Subject) -> Reply {
         let (serial, fresh) = self.barriers.demand(subject, to);
         match subject {
             Subject::Service(name) => Reply::Service(serial, name, self.service(name)),
             Subject::Member(mgid, host) => Reply::Member(
                 serial,
                 MemberRecord {
-                    fresh,
+                    fresh: fresh && self.is_in_touch(now, host),
                     ..self.member_record(mgid, host)
                 },
             ),

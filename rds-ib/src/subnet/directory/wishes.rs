@@ -52,6 +52,12 @@ impl Directory {
     /// so that it is not swept away as stale, and the first to come back keeps a name or an MLID.
     fn withhold(&mut self, host: IpAddr, id: u64, wish: Wish) {
         match wish {
+            // A follower may have learned of it from the last master.
+            Wish::Membership(record, Title::Fresh)
+                if self.groups.port(record.group.mgid(), host).is_some() =>
+            {
+                self.holdings.insert(host, wish.topic(), Some(id));
+            }
             _ if wish.title() == Some(Title::Fresh) => {}
             Wish::Name(name, at, _) if self.rival(name, host).is_none() => {
                 self.enter_name(host, id, name, at);
@@ -143,8 +149,10 @@ impl Directory {
     /// this is how the memberships of a node that is down outlive a master.
     fn vouch(&mut self, now: Time, record: MemberRecord) {
         let (mgid, host) = (record.group.mgid(), record.host);
+        let is_claimed = self.clients.is_withheld(host, Topic::Membership(mgid));
         let is_credible = self.nodes.get(host).is_none_or(|entry| {
-            !entry.registered && entry.down_for(now).is_none_or(|age| age < MEMBERSHIP_LIFE)
+            let is_denied = entry.registered && self.is_in_touch(now, host) && !is_claimed;
+            !is_denied && entry.down_for(now).is_none_or(|age| age < MEMBERSHIP_LIFE)
         });
         let fits = !self.groups.is_full()
             && self.has_room_for(host)
@@ -161,6 +169,10 @@ impl Directory {
                     ..Node::at(&[host])
                 },
             );
+        }
+        if !is_claimed && self.nodes.get(host).is_some_and(|entry| entry.registered) {
+            // If it is still here, its next registration settles the matter.
+            self.clients.dismiss(host);
         }
         self.enter_member(None, &record);
     }
