@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rds_ib::subnet::SubnetEvent;
 use rds_ib::{Hca, MemoryPacket, Time};
-use rds_proto::cluster::{Group, GroupInfo, Listing, Mgid, Name, NodeInfo, Query};
+use rds_proto::cluster::{Group, GroupInfo, Listing, Name, NodeInfo, Query};
 
 use crate::host::Host;
 
@@ -22,9 +22,14 @@ pub fn addr(host: usize) -> IpAddr {
     Ipv4Addr::from_bits(FIRST_ADDRESS + host as u32).into()
 }
 
+/// The host's address on a second network.
+pub fn alternate(host: usize) -> IpAddr {
+    addr(host + (1 << 16))
+}
+
 pub fn index(addr: IpAddr) -> usize {
     match addr {
-        IpAddr::V4(addr) => addr.to_bits().wrapping_sub(FIRST_ADDRESS) as usize,
+        IpAddr::V4(addr) => addr.to_bits().wrapping_sub(FIRST_ADDRESS) as usize % (1 << 16),
         IpAddr::V6(_) => usize::MAX,
     }
 }
@@ -37,6 +42,7 @@ pub fn group(text: &str) -> Group {
     text.parse().unwrap()
 }
 
+type Observer = Box<dyn FnMut(&Cluster, usize, &SubnetEvent)>;
 type Filter = Box<dyn FnMut(usize, usize, &MemoryPacket) -> bool>;
 
 pub struct Cluster {
@@ -44,8 +50,8 @@ pub struct Cluster {
     pub hosts: Vec<Host>,
     pub loss: f64,
     pub random: fastrand::Rng,
-    /// Called as a fresh join is confirmed to a host.
-    pub on_joined: fn(&Self, usize, Mgid),
+    /// Sees each host's events at the end of the turn that gave them.
+    pub observer: Option<Observer>,
     /// Packets for addresses that no host has.
     pub strays: VecDeque<MemoryPacket>,
     filter: Filter,
@@ -81,7 +87,7 @@ impl Cluster {
                 .collect(),
             loss: 0.0,
             random: fastrand::Rng::with_seed(1),
-            on_joined: |_, _, _| {},
+            observer: None,
             strays: VecDeque::new(),
             filter: Box::new(|_, _, _| true),
             in_transit: VecDeque::new(),
@@ -283,8 +289,13 @@ impl Cluster {
     }
 
     fn turn(&mut self, host: usize) {
-        for mgid in self.hosts[host].turn(self.now) {
-            (self.on_joined)(self, host, mgid);
+        let seen = self[host].events.len();
+        self.hosts[host].turn(self.now);
+        if let Some(mut observer) = self.observer.take() {
+            self[host].events[seen..]
+                .iter()
+                .for_each(|event| observer(self, host, event));
+            self.observer = Some(observer);
         }
         while let Some(packet) = self.hosts[host]
             .process

@@ -107,6 +107,17 @@ fn a_handover_takes_milliseconds_and_gives_no_notice() {
 }
 
 #[test]
+fn a_handover_is_tried_again_if_the_heir_restarts_in_the_middle() {
+    let mut cluster = Cluster::new(2, &[1]);
+    cluster.start_all();
+    cluster.run_for(ms(1_300));
+    cluster.kill(0);
+    cluster.run_for(ms(600));
+    cluster.start(0);
+    cluster.run_until_master(0);
+}
+
+#[test]
 fn a_killed_master_is_replaced_within_two_seconds_and_lids_stay() {
     let mut times = Vec::new();
     for phase in 0..10 {
@@ -115,8 +126,8 @@ fn a_killed_master_is_replaced_within_two_seconds_and_lids_stay() {
             cluster.start(host);
             cluster.run_for(ms(35));
         }
-        cluster.run_for(ms(2_000 + 25 * phase));
         let lids = cluster.lids(5);
+        cluster.run_for(ms(2_000 + 25 * phase));
         cluster.kill(0);
         times.push(cluster.run_until_master(1));
         assert_eq!(cluster.lids(5), lids);

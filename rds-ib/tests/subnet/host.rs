@@ -87,8 +87,13 @@ impl Host {
     }
 
     pub fn start(&mut self, now: Time, seed: u64) {
-        let local = SocketAddr::new(self.addr(), PORT);
-        let mut hca = SoftHca::new(MemoryLink::new(local, 1500), local, seed);
+        let locals: Vec<_> = self
+            .config
+            .ports
+            .iter()
+            .map(|&port| SocketAddr::new(port, PORT))
+            .collect();
+        let mut hca = SoftHca::with_ports(MemoryLink::with_ports(&locals, 1500), &locals, seed);
         let joins = !self.seeds.is_empty();
         let config = SubnetConfig {
             joins,
@@ -115,6 +120,7 @@ impl Host {
         }
         subnet.subscribe(self.state.subscribed);
         self.resolved.clear();
+        self.down_members.clear();
         self.is_paused = false;
         self.process = Some(Process { hca, subnet });
     }
@@ -188,8 +194,7 @@ impl Host {
             .min()
     }
 
-    /// Returns the groups whose fresh joins were confirmed.
-    pub fn turn(&mut self, now: Time) -> Vec<Mgid> {
+    pub fn turn(&mut self, now: Time) {
         let Process { hca, subnet } = self.process.as_mut().unwrap();
         hca.poll(now);
         while let Some(event) = hca.next_event(now) {
@@ -211,15 +216,14 @@ impl Host {
         }
         subnet.turn(now, hca);
         hca.flush(now);
-        let mut joined = Vec::new();
+
         while let Some(event) = self.subnet_mut().next_event() {
-            self.on_event(event, &mut joined);
+            self.on_event(event);
         }
-        joined
     }
 
     /// Fails on an event that is no news, or is about something that was not asked for.
-    fn on_event(&mut self, event: SubnetEvent, joined: &mut Vec<Mgid>) {
+    fn on_event(&mut self, event: SubnetEvent) {
         let state = &mut self.state;
         match event {
             SubnetEvent::MemoryChanged => return self.state.memory = Some(self.subnet().memory()),
@@ -235,11 +239,7 @@ impl Host {
             SubnetEvent::ServiceResolved { name, at } => {
                 *state.followed.get_mut(&name).unwrap() = at
             }
-            SubnetEvent::Joined(mgid) => {
-                let was_held =
-                    std::mem::replace(&mut state.memberships.get_mut(&mgid).unwrap().2, true);
-                joined.extend((!was_held).then_some(mgid));
-            }
+            SubnetEvent::Joined(mgid) => state.memberships.get_mut(&mgid).unwrap().2 = true,
             SubnetEvent::JoinRefused(mgid) => assert!(!state.memberships.remove(&mgid).unwrap().2),
             SubnetEvent::MemberAdded { mgid, member, .. } => {
                 let old = state

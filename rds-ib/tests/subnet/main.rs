@@ -4,4 +4,8 @@ mod cluster;
 mod election;
 mod groups;
 mod host;
+mod nodes;
+mod peers;
+mod scale;
 mod services;
+mod swarm;
