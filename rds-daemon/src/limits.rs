@@ -137,6 +137,9 @@ pub const MAX_LOCAL_MEMBERS: usize = 256;
 /// The copies of one datagram for a group may take one part in this many of the store.
 pub const FANOUT_SHARE: u64 = 4;
 
+/// What one socket has on its way to all the hosts of a group may take one part in this many.
+pub const GROUP_WINDOW_SHARE: u64 = 16;
+
 /// However many hosts a group has, this much is copied to each at a time, if it is waiting.
 pub const MIN_FANOUT_BATCH_BYTES: u64 = 4 * KIB;
 

@@ -88,8 +88,10 @@ pub enum Refusal {
     EmptyGroup,
     /// The group's members were not known, and no master could be asked.
     NoMaster,
-    /// A copy for each of the group's hosts would not fit the daemon's store.
+    /// A copy for each of the group's hosts, or for each member on one, would not fit a daemon's store.
     GroupTooLarge,
+    /// The sender's own daemon has its limit of groups that it sends to, all in use.
+    TooManyGroups,
     /// A reason that only a later version has a name for.
     Other,
 }
@@ -104,7 +106,8 @@ impl fmt::Display for Refusal {
             Self::AlternateAddress => "that is an alternate address of its host: send to its first",
             Self::EmptyGroup => "the group has no members",
             Self::NoMaster => "no master could say who is in the group",
-            Self::GroupTooLarge => "the group has too many hosts for a datagram of this size",
+            Self::GroupTooLarge => "the group has too many members for a datagram of this size",
+            Self::TooManyGroups => "this host has its limit of groups that it sends to",
             Self::Other => "for a reason that this version does not know",
         })
     }
@@ -124,6 +127,7 @@ impl Field for Refusal {
             Self::EmptyGroup => 6,
             Self::NoMaster => 7,
             Self::GroupTooLarge => 8,
+            Self::TooManyGroups => 9,
         });
     }
 
@@ -137,6 +141,7 @@ impl Field for Refusal {
             6 => Self::EmptyGroup,
             7 => Self::NoMaster,
             8 => Self::GroupTooLarge,
+            9 => Self::TooManyGroups,
             _ => Self::Other,
         })
     }

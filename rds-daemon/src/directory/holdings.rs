@@ -240,7 +240,7 @@ impl Directory {
         socket: SocketId,
         holding: Holding,
     ) {
-        let Some((record, _)) = self.holdings.table.remove(&(holding, socket)) else {
+        let Some((record, saved)) = self.holdings.table.remove(&(holding, socket)) else {
             return;
         };
         self.holdings.by_socket.remove(&(socket, holding));
@@ -258,8 +258,10 @@ impl Directory {
             Holding::Service { name } => {
                 self.holdings.services -= 1;
                 self.subnet.unregister_service(name);
-                self.distrust(name);
-                self.outdate_names(host);
+                if saved.granted {
+                    self.distrust(name);
+                    self.outdate_names(host);
+                }
             }
             Holding::Membership { group } => {
                 host.remove_member(socket, group.mgid());

@@ -13,7 +13,7 @@ use rds_proto::session::{SERVICE_ID, ServiceInquiry, ServiceReply, VERSION};
 use rds_sock::shared::{SharedMemory, check_host};
 
 use super::Directory;
-use crate::host::{Host, NoRoster};
+use crate::host::Host;
 use crate::limits::MAX_HOST_LOOKUPS;
 use crate::store::StoreMemory;
 
@@ -129,11 +129,32 @@ impl Directory {
         group: Mgid,
     ) -> Option<Answer> {
         match host.open_roster(group) {
-            Err(NoRoster) => Some(Answer::TooMany),
+            Err(_) => Some(Answer::TooMany),
             Ok(roster) if !roster.is_known => None,
             // With no master, it may have got members that we have not heard of.
-            Ok(roster) if roster.is_empty() && self.subnet.masterless_since().is_some() => None,
+            Ok(roster) if roster.is_empty() && self.subnet.masterless_since().is_some() => {
+                self.doubts_groups = true;
+                None
+            }
             Ok(_) => Some(describe_group(host, group)),
+        }
+    }
+
+    /// A master serves, and so has listed the members of every group that was known before.
+    pub(super) fn confirm_groups<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+    ) {
+        self.doubts_groups = false;
+        for question in self.waiting.for_master() {
+            if let Question::FindGroup { group } = question
+                && host
+                    .rosters
+                    .get(group)
+                    .is_some_and(|roster| roster.is_known)
+            {
+                self.note_group(host, group);
+            }
         }
     }
 
@@ -144,6 +165,9 @@ impl Directory {
         group: Mgid,
     ) {
         host.complete_roster(group);
+        for socket in self.waiting.askers(&Question::FindGroup { group }) {
+            host.limit_group_budget(socket, group);
+        }
         (self.waiting).answer_all(Question::FindGroup { group }, describe_group(host, group));
         host.close_roster_if_unused(group);
     }

@@ -40,6 +40,8 @@ pub struct Directory {
     /// The groups whose senders all know of this host.
     joined: BTreeSet<Mgid>,
     subscribed: bool,
+    /// Whether a group with no known member is waiting for a master to confirm that.
+    doubts_groups: bool,
     followed: BTreeMap<Name, Followed>,
     /// The sockets that have been told where a name leads, since one last changed.
     resolvers: BTreeSet<SocketId>,
@@ -60,6 +62,7 @@ impl Directory {
             holdings: Holdings::default(),
             joined: BTreeSet::new(),
             subscribed: false,
+            doubts_groups: false,
             followed: BTreeMap::new(),
             resolvers: BTreeSet::new(),
             host_lookups: BTreeMap::new(),
@@ -86,6 +89,9 @@ impl Directory {
         }
         self.subnet.turn(host.now, hca);
         self.take_news(host, sessions, hca);
+        if self.doubts_groups && self.subnet.masterless_since().is_none() {
+            self.confirm_groups(host);
+        }
         if self.give_up_at().is_some_and(|at| at <= host.now) {
             self.give_up(host);
             self.give_up_queries(sessions, hca);
@@ -196,7 +202,11 @@ impl Directory {
             Question::Hold { holding } => self.hold(host, asker.socket, holding, spare),
             Question::FindService { name } => self.find_service(host, name),
             Question::FindServiceAt { name, host: at } => self.find_service_at(host, hca, name, at),
-            Question::FindGroup { group } => self.find_group(host, group),
+            Question::FindGroup { group } => {
+                let answer = self.find_group(host, group);
+                host.limit_group_budget(asker.socket, group);
+                answer
+            }
         }
     }
 }

@@ -36,6 +36,13 @@ impl Waiting {
         self.counts.contains_key(&socket)
     }
 
+    pub fn askers(&self, question: &Question) -> impl Iterator<Item = SocketId> {
+        self.askers
+            .get(question)
+            .into_iter()
+            .flat_map(|askers| askers.keys().copied())
+    }
+
     pub fn has(&self, question: &Question) -> bool {
         self.askers.contains_key(question)
     }

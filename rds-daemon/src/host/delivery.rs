@@ -13,7 +13,7 @@ use super::flows::Source;
 use super::{Body, FlowId, Holder, Host, group};
 use crate::limits::{MAX_INBOX_BYTES, MAX_PONG_BYTES, MAX_PONG_FLOWS};
 use crate::store::saved::{BacklogHeader, Mark};
-use crate::store::{BLOCK_BYTES, Claim, StoreFull, StoreMemory};
+use crate::store::{Claim, StoreFull, StoreMemory};
 
 const _: () = assert!((BacklogHeader::BYTES + Origin::BYTES) as u64 == DELIVERY_OVERHEAD);
 
@@ -62,23 +62,19 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             (self.sockets.get(id))
                 .is_some_and(|socket| socket.saved.inbox.backlog.len() > MAX_INBOX_BYTES)
         };
-        let (flooded, copies) = match self.ports.holder(port) {
-            None => (false, 1),
-            Some(Holder::Socket(id)) => (is_flooded(&id), 1),
-            Some(Holder::Group(group)) => self.groups.get(&group).map_or((false, 1), |local| {
-                (
-                    local.sockets.iter().any(is_flooded),
-                    local.sockets.len() as u64,
-                )
-            }),
+        let (flooded, room) = match self.ports.holder(port) {
+            None => (false, None),
+            Some(Holder::Socket(id)) => (is_flooded(&id), None),
+            Some(Holder::Group(group)) => (
+                (self.groups.get(&group)).is_some_and(|local| local.sockets.iter().any(is_flooded)),
+                self.room_for_members(group, bytes),
+            ),
         };
         if flooded {
             return Err(StoreFull);
         }
-        // Each copy after the first may begin a chunk in a queue of its own.
-        let more = copies.saturating_sub(1) * (credit_cost(bytes) + BLOCK_BYTES as u64);
         self.store
-            .check_room(credit_cost(bytes) + more, Claim::Promised)
+            .check_room(room.unwrap_or(credit_cost(bytes)), Claim::Promised)
     }
 
     /// Queues whole datagrams for the socket or the group at `port`, or says why not. The caller has made the

@@ -29,17 +29,25 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         let Some(flow) = self.flows.get(id) else {
             return Ok(());
         };
-        if let Some(why) = refusal
-            && !flow.is_expired(flow.span_at(first_count))
-        {
-            self.store.check_room(0, Claim::Ledger)?;
-            let why = match flow.saved.group.filter(|_| !flow.outlived_member) {
-                // A member may leave. That is a failure only if the datagrams then reached nobody.
-                Some(group) if self.rosters.note_departure(group, flow) => None,
-                Some(_) => Some(Refusal::EmptyGroup),
-                None => Some(why),
-            };
-            why.inspect(|&why| self.report(id, first_count..end.count, Fate::Refused(why)));
+        let is_leg = flow.saved.group.is_some();
+        match refusal {
+            None if is_leg => self.note_reached(id, first_count..end.count),
+            Some(why) if !flow.is_expired(flow.span_at(first_count)) => {
+                self.store.check_room(0, Claim::Ledger)?;
+                let has_left = is_leg
+                    && !flow.saved.outlived_member
+                    && matches!(why, Refusal::NoSocket | Refusal::OtherSocket);
+                // A member may leave. That is a failure only for datagrams that then reach nobody.
+                let (counts, why) = match has_left {
+                    true => (
+                        self.unreached(id, first_count..end.count),
+                        Refusal::EmptyGroup,
+                    ),
+                    false => (first_count..end.count, why),
+                };
+                self.report(id, counts, Fate::Refused(why));
+            }
+            _ => {}
         }
         self.drop_to(id, end);
         Ok(())

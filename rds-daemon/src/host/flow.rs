@@ -34,8 +34,6 @@ pub struct Flow {
     pub(super) alarm: Alarm,
     pub(super) changed: bool,
     pub(super) unpublished: bool,
-    /// It is a leg, and its host lost its state: a refusal there does not mean that the member left.
-    pub(super) outlived_member: bool,
 }
 
 impl Flow {

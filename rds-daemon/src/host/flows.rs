@@ -127,10 +127,6 @@ impl Flows {
         ids
     }
 
-    pub(super) fn last_id(&self) -> u64 {
-        self.last_id
-    }
-
     /// Keeps new ids clear of one that a recovered log still names.
     pub fn reserve_id(&mut self, id: u64) {
         self.last_id = self.last_id.max(id);
@@ -175,6 +171,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             group: source.group,
             passed_over: false,
             ends_in_gap: false,
+            outlived_member: false,
         };
         Ok(self.add_flow(record, saved))
     }
@@ -217,7 +214,6 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             alarm: None,
             changed: false,
             unpublished: false,
-            outlived_member: false,
         };
         flows.table.insert(id, flow);
         id

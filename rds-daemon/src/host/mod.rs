@@ -30,8 +30,8 @@ use rds_sock::shared::SharedMemory;
 
 pub use self::flow::{Flow, FlowId};
 pub use self::flows::{Flows, push_live};
+pub use self::group::Rosters;
 use self::group::{Batch, LocalGroup};
-pub use self::group::{NoRoster, Rosters};
 pub use self::outlet::Body;
 pub use self::ports::{Holder, Ports, Waiter};
 pub use self::questions::{Asker, Errand};

@@ -134,6 +134,8 @@ field_struct! {
         pub passed_over: bool,
         /// The leg's member was skipped after its last datagram.
         pub ends_in_gap: bool,
+        /// The leg's host has lost its state, so a refusal does not mean that the member left.
+        pub outlived_member: bool,
     }
 }
 

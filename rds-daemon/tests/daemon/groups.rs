@@ -4,6 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use rds_sock::{Error, Event, Fate, Group, RdsSocket, Received, Refusal, SendOptions};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::assert_fails;
 use crate::support::*;
@@ -161,6 +162,61 @@ fn a_member_that_leaves_is_a_failure_only_if_nobody_else_got_the_datagrams() {
             .all(|&(_, fate)| fate == Fate::Refused(Refusal::EmptyGroup)),
         "{fates:?}"
     );
+}
+
+#[test]
+fn a_datagram_that_reached_a_member_is_no_failure_though_all_have_left_since() {
+    let [here, there] = Host::cluster();
+    let (sender, quick, slow) = (here.bind(0), here.member("news"), slow_member(&there));
+    (0..send_until_held_back(&sender)).for_each(|_| _ = next_datagram(&quick));
+    drop(quick);
+    wait_until(|| here.directory().groups().unwrap()[0].members.len() == 1);
+    drop(slow);
+    flush(&sender);
+}
+
+#[test]
+fn a_datagram_that_reached_nobody_is_reported_though_a_member_has_come_since() {
+    let [there, mut here] = Host::cluster();
+    let (sender, slow) = (here.bind(0), slow_member(&there));
+    send_until_held_back(&sender);
+    let newcomer = here.member("news");
+    here.restart();
+    drop(slow);
+    let after = send(&sender, b"after", NEWS);
+    assert_eq!(recv(&newcomer), b"after");
+    let fates = failures(&sender);
+    assert!(
+        fates
+            .iter()
+            .all(|&(id, fate)| id != after && fate == Fate::Refused(Refusal::EmptyGroup))
+    );
+}
+
+#[test]
+fn a_datagram_too_large_for_so_many_members_on_a_host_is_refused_and_stops_nothing() {
+    // Each socket takes six descriptors of this process.
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: limit.maximum,
+            ..limit
+        },
+    )
+    .unwrap();
+    let [here, there] = Host::cluster();
+    let members: Vec<_> = (0..256).map(|_| there.member("news")).collect();
+    assert_fails!(there.bind(0).join_group("news"), Error::TooManyNames);
+    let sender = here.bind(0);
+    let large = send(&sender, &[0; 1 << 20], NEWS);
+    send(&sender, b"small", NEWS);
+    assert_eq!(
+        failures(&sender),
+        [(large, Fate::Refused(Refusal::GroupTooLarge))]
+    );
+    assert_eq!(next_event(&members[255]), gap_from(&here));
+    assert_eq!(next_datagram(&members[255]), b"small");
 }
 
 #[test]

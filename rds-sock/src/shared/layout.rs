@@ -92,6 +92,9 @@ pub const SETTLED_BYTES: Word = Word(SETTINGS + 256);
 /// The daemon raises it when a name that the client has resolved may lead elsewhere.
 pub const NAME_CHANGES: Word = Word(SETTINGS + 384);
 
+/// By the daemon: if not zero, the most that a group may have unreleased, whatever the send buffer.
+pub const GROUP_BUDGET: Word = Word(SETTINGS + 392);
+
 /// One entry of the table of destinations. Its counts run on when it gets a new destination, which
 /// it does only while all that it sent is settled.
 #[derive(Clone, Copy, Debug)]
@@ -158,7 +161,7 @@ pub const fn noted_head(note: u64, released: u64) -> u64 {
 }
 
 const _: () = {
-    assert!(NAME_CHANGES.0 + 8 <= ROUTE_TABLE);
+    assert!(GROUP_BUDGET.0 + 8 <= ROUTE_TABLE);
     assert!(ROUTE_TABLE + MAX_ROUTES * ROUTE_BYTES <= RINGS);
     // Rings start on a page on any architecture.
     assert!(RINGS.is_multiple_of(64 * KIB));

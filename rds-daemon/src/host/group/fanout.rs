@@ -13,7 +13,7 @@ use super::NoRoster;
 use crate::host::flows::Source;
 use crate::host::intake::{RECORD_WORK_BYTES, Stop, open_datagram};
 use crate::host::{FlowId, Host};
-use crate::limits::{FANOUT_SHARE, MASTER_WAIT, MIN_FANOUT_BATCH_BYTES};
+use crate::limits::{MASTER_WAIT, MIN_FANOUT_BATCH_BYTES};
 use crate::store::saved::{Mark, SavedFanout};
 use crate::store::{BLOCK_BYTES, Claim, StoreFull, StoreMemory};
 
@@ -136,7 +136,8 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         };
 
         let room = copies * (bytes + LEG_OVERHEAD_BYTES);
-        if room > self.store.capacity_bytes() / FANOUT_SHARE {
+        self.limit_group_budget(fanout.owner, fanout.group);
+        if self.is_too_large_to_copy(room) {
             refusal = refusal.or(Some(Refusal::GroupTooLarge));
         }
         if let Some(why) = refusal {
@@ -172,9 +173,11 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
     /// the members unknown. Its ring then waits for them, for a limited time.
     fn roster_refusal(&mut self, group: Mgid) -> Result<Option<Refusal>, Stop> {
         let now = self.now;
-        let roster = self
-            .open_roster(group)
-            .map_err(|NoRoster| Stop::StoreFull)?;
+        let roster = match self.open_roster(group) {
+            Ok(roster) => roster,
+            Err(NoRoster::TooMany) => return Ok(Some(Refusal::TooManyGroups)),
+            Err(NoRoster::StoreFull) => return Err(Stop::StoreFull),
+        };
         match roster.is_known {
             true => Ok(roster.is_empty().then_some(Refusal::EmptyGroup)),
             false if now - roster.opened_at < MASTER_WAIT => {
@@ -193,18 +196,14 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         source: Source,
         claim: Claim,
     ) -> Result<(), StoreFull> {
-        let roster = source.group.and_then(|group| self.rosters.get(group));
-        let last_closed = roster.map_or(0, |roster| roster.last_closed_flow);
         for (addr, leg) in &mut batch.targets {
             if self.rosters.absent.contains_key(&addr.ip()) {
                 continue;
             }
             let open = self.newest_leg(source, *addr).filter(|&id| {
-                id.0 > last_closed
-                    && self
-                        .flows
-                        .get(id)
-                        .is_some_and(|leg| leg.route_end() == source.route_base)
+                self.flows
+                    .get(id)
+                    .is_some_and(|leg| leg.route_end() == source.route_base)
             });
             *leg = Some(match open {
                 Some(id) => id,

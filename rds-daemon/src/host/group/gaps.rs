@@ -92,14 +92,16 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
     /// `peer` has forgotten its session with us, and perhaps datagrams that it had for us.
     pub fn note_session_reset(&mut self, peer: IpAddr) {
         let ports: Vec<_> = (self.groups.values_mut())
-            .filter_map(|local| local.senders.remove(&peer).then_some(local.port))
+            .filter_map(|local| {
+                (local.senders.remove(&peer) || local.is_recovered).then_some(local.port)
+            })
             .collect();
         for port in ports {
             self.announce_gap(port, peer);
         }
         for id in self.legs_to(peer) {
-            if let Some(leg) = self.flows.get_mut(id) {
-                leg.outlived_member = true;
+            if let Some(leg) = self.flows.change(id) {
+                leg.saved.outlived_member = true;
             }
         }
     }

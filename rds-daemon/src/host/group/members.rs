@@ -7,18 +7,20 @@ use rds_proto::cluster::Mgid;
 use rds_proto::codec::{Field, Writer};
 use rds_proto::datagram::{Refusal, SocketId};
 use rds_proto::local::record::{GROUP_RUN_TAG, Origin};
+use rds_proto::session::credit_cost;
 use rds_sock::shared::SharedMemory;
 
 use crate::host::{Body, Holder, Host};
 use crate::limits::{MAX_LOCAL_MEMBERS, MAX_SESSIONS};
-use crate::store::StoreMemory;
+use crate::store::{BLOCK_BYTES, StoreMemory};
 
 #[derive(Debug)]
 pub struct LocalGroup {
     pub port: u16,
     pub sockets: BTreeSet<SocketId>,
-    /// The hosts that it has had datagrams from.
+    /// The hosts that it has had datagrams from. If it was recovered, there may be any others.
     pub senders: BTreeSet<IpAddr>,
+    pub is_recovered: bool,
 }
 
 impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
@@ -26,6 +28,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
     /// one. None means that there is none, or that the group has its limit of members here.
     pub fn add_member(&mut self, id: SocketId, group: Mgid, port: u16) -> Option<u16> {
         if !self.groups.contains_key(&group) {
+            let is_recovered = port != 0;
             let port = match port {
                 0 => self.ports.find_free(&mut self.random)?,
                 _ if self.ports.holder(port).is_some() => return None,
@@ -39,6 +42,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
                     port,
                     sockets,
                     senders,
+                    is_recovered,
                 },
             );
         }
@@ -78,6 +82,17 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         })
     }
 
+    /// The room that a copy of `bytes` for every member may take, unless that could never fit.
+    pub(in crate::host) fn room_for_members(&self, group: Mgid, bytes: u64) -> Option<u64> {
+        let others = self
+            .groups
+            .get(&group)
+            .map_or(0, |local| local.sockets.len().saturating_sub(1));
+        // Each copy after the first may begin a chunk in a queue of its own.
+        let room = credit_cost(bytes) + others as u64 * (credit_cost(bytes) + BLOCK_BYTES as u64);
+        (!self.is_too_large_to_copy(room)).then_some(room)
+    }
+
     /// Queues whole datagrams for every member, or says why not. The caller has checked for room.
     pub(in crate::host) fn deliver_to_members(
         &mut self,
@@ -85,6 +100,12 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         origin: Origin,
         body: Body<'_>,
     ) -> Option<Refusal> {
+        if let Some(local) = self.groups.get(&group)
+            && self.room_for_members(group, body.len() as u64).is_none()
+        {
+            self.announce_gap(local.port, origin.addr.ip());
+            return Some(Refusal::GroupTooLarge);
+        }
         let mut head = [0; Origin::BYTES + Mgid::BYTES];
         let mut writer = Writer::new(&mut head);
         writer.put(&origin);

@@ -19,7 +19,8 @@ use rds_proto::datagram::SocketId;
 pub(super) use self::fanout::Batch;
 pub(super) use self::members::LocalGroup;
 pub(super) use self::progress::Fanout;
-pub use self::roster::{NoRoster, Rosters};
+use self::roster::NoRoster;
+pub use self::roster::Rosters;
 
 /// What a group's runs are pinned to, so that a later owner of its port refuses them.
 pub(super) fn pin(group: Mgid) -> SocketId {

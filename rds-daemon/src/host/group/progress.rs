@@ -3,13 +3,16 @@
 //! They are *settled* up to the slowest leg, which is what a flush waits for. They are *released* up
 //! to the slowest leg whose host is up, which is what the sender's budget goes by.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use rds_proto::cluster::Mgid;
 use rds_proto::datagram::SocketId;
 use rds_sock::shared::SharedMemory;
-use rds_sock::shared::layout::Route;
+use rds_sock::shared::layout::{self, Route};
 
-use crate::host::{Flow, Host};
+use crate::host::{Flow, FlowId, Host};
+use crate::limits::{FANOUT_SHARE, GROUP_WINDOW_SHARE};
 use crate::store::saved::{Mark, Saved, SavedFanout};
 use crate::store::{Damage, RecordId, StoreMemory};
 
@@ -20,7 +23,14 @@ pub struct Fanout {
     pub saved: SavedFanout,
     /// As of the last commit.
     settled: Mark,
+    /// The latest stretch of datagrams that some member is known to have got.
+    reached: Range<u64>,
     pub changed: bool,
+}
+
+fn route_counts(leg: &Flow, counts: Range<u64>) -> Range<u64> {
+    let base = leg.saved.route_base.count;
+    base.wrapping_add(counts.start)..base.wrapping_add(counts.end)
 }
 
 impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
@@ -32,11 +42,85 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             record,
             saved,
             settled: saved.accepted,
+            reached: 0..0,
             changed: true,
         };
         socket.fanouts.insert(saved.route, fanout);
         socket.touch(&mut self.changed);
         Ok(())
+    }
+
+    /// Whether copies that take `room` in all would never fit the store.
+    pub(in crate::host) fn is_too_large_to_copy(&self, room: u64) -> bool {
+        room > self.store.capacity_bytes() / FANOUT_SHARE
+    }
+
+    /// Narrows a socket's budget for groups to suit this one's size. Each host that goes down keeps
+    /// a budget's worth, and all of them together must leave room for the rest to go on.
+    pub fn limit_group_budget(&mut self, id: SocketId, group: Mgid) {
+        let hosts = self
+            .rosters
+            .get(group)
+            .map_or(1, |roster| roster.len().max(1));
+        let budget = (self.store.capacity_bytes() / GROUP_WINDOW_SHARE / hosts as u64).max(1);
+        if let Some(rings) = self
+            .sockets
+            .get(&id)
+            .and_then(|socket| socket.rings.as_ref())
+            && !(1..=budget).contains(&rings.memory.load(layout::GROUP_BUDGET, Relaxed))
+        {
+            rings.memory.store(layout::GROUP_BUDGET, budget, Relaxed);
+        }
+    }
+
+    /// Notes that a leg has delivered these of its datagrams.
+    pub(in crate::host) fn note_reached(&mut self, id: FlowId, counts: Range<u64>) {
+        let Some(leg) = self.flows.get(id) else {
+            return;
+        };
+        let socket = self.sockets.get_mut(&leg.saved.owner);
+        let Some(Fanout { reached, .. }) =
+            socket.and_then(|socket| socket.fanouts.get_mut(&leg.saved.route))
+        else {
+            return;
+        };
+        let new = route_counts(leg, counts);
+        if new.start > reached.end {
+            *reached = new;
+        } else if new.end >= reached.start {
+            *reached = reached.start.min(new.start)..reached.end.max(new.end);
+        }
+    }
+
+    /// Those of a leg's datagrams that no other leg is known to have delivered, or still holds.
+    pub(in crate::host) fn unreached(&self, id: FlowId, counts: Range<u64>) -> Range<u64> {
+        let Some((leg, socket)) = self
+            .flows
+            .get(id)
+            .and_then(|leg| Some((leg, self.sockets.get(&leg.saved.owner)?)))
+        else {
+            return counts;
+        };
+        let Range { mut start, end } = route_counts(leg, counts.clone());
+        if let Some(fanout) = socket.fanouts.get(&leg.saved.route)
+            && fanout.reached.contains(&start)
+        {
+            start = fanout.reached.end.min(end);
+        }
+        let others = socket
+            .flows
+            .on_route(leg.saved.route)
+            .filter(|&other| other != id);
+        let mut held: Vec<_> = (others.filter_map(|other| self.flows.get(other)))
+            .map(|other| (other.route_progress().count, other.route_end().count))
+            .collect();
+        held.sort_unstable();
+        for (from, to) in held {
+            if (from..to).contains(&start) {
+                start = to.min(end);
+            }
+        }
+        counts.end - end.wrapping_sub(start).min(counts.end - counts.start)..counts.end
     }
 
     /// Before a commit: works out and saves the progress of a socket's fan-outs.

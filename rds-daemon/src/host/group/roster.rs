@@ -11,7 +11,7 @@ use rds_ib::subnet::limits::MAX_FOLLOWED_GROUPS;
 use rds_proto::cluster::Mgid;
 use rds_sock::shared::SharedMemory;
 
-use crate::host::{Errand, Flow, Host};
+use crate::host::{Errand, Host};
 use crate::limits::ROSTER_IDLE_TIME;
 use crate::store::saved::{Saved, SavedMember};
 use crate::store::{Claim, Damage, RecordId, Store, StoreMemory};
@@ -21,10 +21,6 @@ pub(super) struct Member {
     /// None if the store had no record for it. After a restart it is then learnt again, with a gap.
     record: Option<RecordId>,
     pub saved: SavedMember,
-    /// Every later leg of the group has a fellow to this member, or a report for it.
-    since_flow: u64,
-    /// Its host has refused a run, so it has left, whatever the master has said so far.
-    has_left: bool,
 }
 
 impl Member {
@@ -47,8 +43,6 @@ pub struct Roster {
     /// A master has listed the members, in this life of the daemon or an earlier one.
     pub is_known: bool,
     pub(super) members: BTreeMap<IpAddr, Member>,
-    /// Legs up to this one began before the newest member came, and take no more datagrams.
-    pub(super) last_closed_flow: u64,
     pub(super) opened_at: Time,
     used_at: Time,
 }
@@ -56,6 +50,10 @@ pub struct Roster {
 impl Roster {
     pub fn is_empty(&self) -> bool {
         self.members.is_empty()
+    }
+
+    pub fn len(&self) -> usize {
+        self.members.len()
     }
 
     /// Each member's host, and the port that the group has there.
@@ -74,7 +72,10 @@ pub struct Rosters {
 
 /// Why a roster could not be opened.
 #[derive(Clone, Copy, Debug)]
-pub struct NoRoster;
+pub enum NoRoster {
+    TooMany,
+    StoreFull,
+}
 
 impl Rosters {
     pub fn get(&self, group: Mgid) -> Option<&Roster> {
@@ -100,18 +101,6 @@ impl Rosters {
         let since = *self.absent.get(&host)?;
         self.groups_at(host).next().map(|_| since)
     }
-
-    /// Notes that a leg's member has left, and returns whether another had the same datagrams.
-    pub(in crate::host) fn note_departure(&mut self, group: Mgid, leg: &Flow) -> bool {
-        let Some(roster) = self.table.get_mut(&group) else {
-            return false;
-        };
-        let addr = leg.saved.destination;
-        if let Some(member) = roster.members.get_mut(&addr.ip()) {
-            member.has_left |= member.addr() == addr;
-        }
-        (roster.members.values()).any(|other| !other.has_left && other.since_flow < leg.saved.id)
-    }
 }
 
 impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
@@ -122,15 +111,22 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
                 let (&oldest, _) = (self.rosters.table.iter())
                     .filter(|(_, roster)| self.now - roster.used_at >= ROSTER_IDLE_TIME)
                     .min_by_key(|(_, roster)| roster.used_at)
-                    .ok_or(NoRoster)?;
+                    .ok_or(NoRoster::TooMany)?;
                 self.close_roster(oldest);
             }
-            let record = self.store.new_record(Claim::Modest).map_err(|_| NoRoster)?;
+            let record = self
+                .store
+                .new_record(Claim::Modest)
+                .map_err(|_| NoRoster::StoreFull)?;
             let has_sent = false;
             self.store.put(record, &Saved::Roster { group, has_sent });
             self.add_roster(record, group, has_sent);
         }
-        let roster = self.rosters.table.get_mut(&group).ok_or(NoRoster)?;
+        let roster = self
+            .rosters
+            .table
+            .get_mut(&group)
+            .ok_or(NoRoster::TooMany)?;
         roster.used_at = self.now;
         Ok(roster)
     }
@@ -142,7 +138,6 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             has_sent,
             is_known: false,
             members: BTreeMap::new(),
-            last_closed_flow: 0,
             opened_at: self.now,
             used_at: self.now,
         };
@@ -197,7 +192,6 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         let Some(roster) = self.rosters.table.get_mut(&group) else {
             return;
         };
-        roster.last_closed_flow = self.flows.last_id();
         let member = Member {
             record: self.store.new_record(Claim::Credit).ok(),
             saved: SavedMember {
@@ -206,8 +200,6 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
                 port: addr.port(),
                 gap: roster.has_sent && !fresh,
             },
-            since_flow: self.flows.last_id(),
-            has_left: false,
         };
         member.save(&mut self.store);
         self.enrol(member);
@@ -221,8 +213,6 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         self.enrol(Member {
             record: Some(record),
             saved,
-            since_flow: 0,
-            has_left: false,
         });
         Ok(())
     }

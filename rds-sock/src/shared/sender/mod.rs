@@ -72,6 +72,7 @@ impl FlushMark {
 struct RouteState {
     shared: Route,
     destination: SocketAddr,
+    is_group: bool,
     sent_bytes: u64,
     sent_datagrams: u64,
     /// As last read: the shared word is read only when this would stop a send.
@@ -214,7 +215,8 @@ impl Sender {
             _ => self.switch_route(memory, destination)?,
         };
         let route = &self.routes[usize::from(index)];
-        if route.sent_bytes >= route.settled_bytes + self.budget_bytes
+        if route.is_group
+            || route.sent_bytes >= route.settled_bytes + self.budget_bytes
             || self.sent_bytes >= self.settled_bytes + MAX_UNSETTLED_BYTES
         {
             self.recheck_budgets(memory, index)?;
@@ -224,15 +226,18 @@ impl Sender {
 
     fn recheck_budgets(&mut self, memory: &impl SharedMemory, index: u16) -> Result<(), SendBlock> {
         let route = &mut self.routes[usize::from(index)];
-        let mut word = route.shared.settled_bytes();
+        let (mut word, mut budget_bytes) = (route.shared.settled_bytes(), self.budget_bytes);
         route.settled_bytes = memory.load(word, Acquire);
-        if Mgid::at(route.destination).is_some() {
+        if route.is_group {
             word = route.shared.released_bytes();
             route.settled_bytes = route.settled_bytes.max(memory.load(word, Acquire));
+            if let limit @ 1.. = memory.load(layout::GROUP_BUDGET, Relaxed) {
+                budget_bytes = budget_bytes.min(limit);
+            }
         }
-        if route.sent_bytes >= route.settled_bytes + self.budget_bytes {
-            let at_least = route.sent_bytes - self.budget_bytes + 1;
-            if self.budget_bytes < SMALL_BUDGET_BYTES && self.hurried_at != self.sent_bytes {
+        if route.sent_bytes >= route.settled_bytes + budget_bytes {
+            let at_least = route.sent_bytes - budget_bytes + 1;
+            if budget_bytes < SMALL_BUDGET_BYTES && self.hurried_at != self.sent_bytes {
                 self.hurried_at = self.sent_bytes;
                 self.call_attention(memory);
             }
@@ -282,6 +287,7 @@ impl Sender {
                 self.routes.push(RouteState {
                     shared,
                     destination,
+                    is_group: false,
                     sent_bytes: 0,
                     sent_datagrams: 0,
                     settled_bytes: 0,
@@ -293,6 +299,7 @@ impl Sender {
         };
         let route = &mut self.routes[index];
         route.destination = destination;
+        route.is_group = Mgid::at(destination).is_some();
         route.reported.clear();
         // No id has passed the socket's count, so starting there keeps a destination's ids rising.
         route.id_offset = self.sent_datagrams - route.sent_datagrams;

@@ -14,13 +14,22 @@ use crate::shared::layout::{self, MAX_NAMES};
 use crate::shared::{Record, SharedMemory, Threshold};
 
 #[derive(Clone, Copy, Debug)]
-enum Progress {
+struct Progress {
+    stage: Stage,
+    /// The last answer was out of date before it was used. The next is used once even so, or names
+    /// that keep changing could keep a send from ever being made.
+    is_overdue: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Stage {
     /// It is lost if the socket has attached again since.
     Asked {
         ticket: u64,
         attachments: u64,
     },
     Answered(AnswerRecord),
+    Used(AnswerRecord),
 }
 
 #[derive(Debug, Default)]
@@ -41,7 +50,9 @@ impl Questions {
         let Some(question) = self.by_ticket.remove(&answer.ticket) else {
             return;
         };
-        self.progress.insert(question, Progress::Answered(answer));
+        if let Some(progress) = self.progress.get_mut(&question) {
+            progress.stage = Stage::Answered(answer);
+        }
         if answer.answer == Answer::NoMaster {
             let len = record.body_bytes.saturating_sub(AnswerRecord::BYTES);
             let mut text = vec![0; len.min(MAX_EXPLANATION_BYTES)];
@@ -61,25 +72,27 @@ impl Sender {
     ) -> Result<Answer, Threshold> {
         self.collect_reports(memory);
         let attachments = memory.load(layout::ATTACHMENTS, Relaxed);
-        match self.questions.progress.get(question).copied() {
-            Some(Progress::Answered(AnswerRecord {
-                answer: found @ Answer::Found { .. },
-                name_changes,
-                ..
-            })) => {
-                let holds = name_changes == memory.load(layout::NAME_CHANGES, Acquire);
-                if holds {
-                    return Ok(found);
+        let holds = |record: AnswerRecord| {
+            record.name_changes == memory.load(layout::NAME_CHANGES, Acquire)
+        };
+        let mut is_overdue = false;
+        if let Some(progress) = self.questions.progress.get_mut(question) {
+            match progress.stage {
+                Stage::Used(record) if holds(record) => return Ok(record.answer),
+                Stage::Asked {
+                    attachments: then, ..
+                } if then == attachments => return Err(self.next_report()),
+                Stage::Used(_) | Stage::Asked { .. } => {}
+                Stage::Answered(record) if !matches!(record.answer, Answer::Found { .. }) => {
+                    self.forget(question);
+                    return Ok(record.answer);
                 }
+                Stage::Answered(record) if holds(record) || progress.is_overdue => {
+                    progress.stage = Stage::Used(record);
+                    return Ok(record.answer);
+                }
+                Stage::Answered(_) => is_overdue = true,
             }
-            Some(Progress::Answered(record)) => {
-                self.forget(question);
-                return Ok(record.answer);
-            }
-            Some(Progress::Asked {
-                attachments: then, ..
-            }) if then == attachments => return Err(self.next_report()),
-            _ => {}
         }
 
         self.forget(question);
@@ -90,17 +103,20 @@ impl Sender {
         }
         let ticket = self.write_question(memory, *question)?;
         self.questions.by_ticket.insert(ticket, *question);
-        let asked = Progress::Asked {
+        let stage = Stage::Asked {
             ticket,
             attachments,
         };
-        self.questions.progress.insert(*question, asked);
+        self.questions
+            .progress
+            .insert(*question, Progress { stage, is_overdue });
         Err(self.next_report())
     }
 
     /// Drops the answer to `question`, whether it has come or not.
     pub fn forget(&mut self, question: &Question) {
-        if let Some(Progress::Asked { ticket, .. }) = self.questions.progress.remove(question) {
+        let progress = self.questions.progress.remove(question);
+        if let Some(Stage::Asked { ticket, .. }) = progress.map(|progress| progress.stage) {
             self.questions.by_ticket.remove(&ticket);
         }
     }
