@@ -18,7 +18,7 @@ pub struct Contacts {
     own: Vec<IpAddr>,
     /// By address, so that all nodes try the same ones first. None is this node's.
     seeds: BTreeSet<IpAddr>,
-    /// The identities of the seeds that turned out to be alternate addresses.
+    /// The identities of the contacts that turned out to be alternate addresses.
     identities: BTreeMap<IpAddr, IpAddr>,
     is_seed: bool,
     /// Masters and standbys, the latest first.
@@ -48,7 +48,6 @@ impl Contacts {
             seeds.iter().partition(|seed| self.own.contains(seed));
         self.is_seed = !own.is_empty();
         self.seeds = others.into_iter().take(MAX_SEEDS).collect();
-        self.identities.retain(|seed, _| self.seeds.contains(seed));
     }
 
     /// Whether this node is among its own seeds.
@@ -57,9 +56,11 @@ impl Contacts {
     }
 
     pub fn set_identity(&mut self, alternate: IpAddr, identity: IpAddr) {
-        if self.seeds.contains(&alternate) && !self.own.contains(&identity) {
+        if !self.own.contains(&identity) {
             self.identities.insert(alternate, identity);
         }
+        self.identities
+            .retain(|host, _| self.seeds.contains(host) || self.acquaintances.contains(host));
         self.add_lead(identity);
     }
 
@@ -90,15 +91,29 @@ impl Contacts {
 
     /// The remembered hosts and the seeds.
     pub fn main(&self) -> impl Iterator<Item = IpAddr> {
-        let seeds = self
-            .seeds
-            .iter()
-            .map(|seed| self.identities.get(seed).unwrap_or(seed));
-        self.remembered.iter().chain(seeds).copied()
+        self.remembered.iter().copied().chain(self.seeds())
+    }
+
+    /// Up to `count` seeds, from a random place.
+    pub fn some_seeds(&self, count: usize, random: &mut fastrand::Rng) -> Vec<IpAddr> {
+        let start = random.usize(..=self.seeds.len());
+        self.seeds()
+            .skip(start)
+            .chain(self.seeds().take(start))
+            .take(count)
+            .collect()
+    }
+
+    fn seeds(&self) -> impl Iterator<Item = IpAddr> {
+        self.seeds.iter().map(|&seed| self.identity(seed))
+    }
+
+    fn identity(&self, host: IpAddr) -> IpAddr {
+        self.identities.get(&host).copied().unwrap_or(host)
     }
 
     pub fn acquaintances(&self) -> impl Iterator<Item = IpAddr> {
-        self.acquaintances.iter().copied()
+        self.acquaintances.iter().map(|&host| self.identity(host))
     }
 
     pub fn add_lead(&mut self, host: IpAddr) {

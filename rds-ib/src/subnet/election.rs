@@ -124,6 +124,11 @@ impl Subnet {
     ) {
         let is_master = info.standing.state == SmState::Master;
         let is_outranked = self.is_outranked(remote, info);
+        if let Some(master) = self.role.serving(remote, channel) {
+            let mut seeds = info.others.clone();
+            seeds.retain(|&seed| !master.directory.is_present(seed));
+            self.contacts.meet(&seeds);
+        }
         match &mut self.role {
             // It has restarted, or stepped down.
             Role::Attached(attachment) if attachment.master == remote && !is_master => {

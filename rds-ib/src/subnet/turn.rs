@@ -2,6 +2,8 @@
 
 use std::net::IpAddr;
 
+use rds_proto::mad::sa::SmInfoRecord;
+
 use super::election::{Role, Search};
 use super::greeting::Failure;
 use super::limits::{MAX_STANDBYS, SEARCH_DIALS, SWEEP_DIALS};
@@ -153,7 +155,14 @@ impl Subnet {
         }) {
             self.hang_up(now, channel);
         }
-        let poll = Message::Poll(self.sm_info());
+        // A node with a master dials nobody, so it leaves it to the master to look for its seeds.
+        let others = self
+            .contacts
+            .some_seeds(SmInfoRecord::MAX_GIDS, &mut self.random);
+        let poll = Message::Poll(SmInfoRecord {
+            others,
+            ..self.sm_info()
+        });
         for channel in self
             .links
             .select(|link| link.origin == Origin::Dialled && link.is_established)

@@ -37,6 +37,34 @@ fn a_node_whose_seed_is_not_up_has_no_master_until_it_is() {
 }
 
 #[test]
+fn a_seed_that_starts_late_is_found_though_only_a_member_names_it() {
+    for priority in [0, 1] {
+        let mut cluster = Cluster::new(3, &[]);
+        (cluster[1].seeds, cluster[2].seeds) = (vec![addr(0)], vec![addr(1)]);
+        cluster[2].config.priority = priority;
+        (1..3).for_each(|host| cluster.start(host));
+        cluster.run_for(ms(60_000));
+        let master = if priority == 0 { 0 } else { 2 };
+        cluster.start(0);
+        assert!(cluster.run_until_master(master) < ms(1_000));
+    }
+}
+
+#[test]
+fn a_member_that_gains_a_seed_joins_two_clusters() {
+    let mut cluster = Cluster::new(4, &[]);
+    (cluster[2].seeds, cluster[3].seeds) = (vec![addr(0)], vec![addr(1)]);
+    cluster.start_all();
+    cluster.run_for(ms(5_000));
+    assert!(cluster.serves(0, [0, 2]) && cluster.serves(1, [1, 3]));
+    // Among many that lead nowhere.
+    let (now, seeds) = (cluster.now, Vec::from_iter((3..60).map(addr)));
+    cluster[2].subnet_mut().set_seeds(now, &seeds);
+    cluster.run_until_master(0);
+    assert_eq!(cluster[2].counter("subnet_dials"), 1);
+}
+
+#[test]
 fn any_member_redirects_to_the_master() {
     let mut cluster = Cluster::new(7, &[0]);
     (0..6).for_each(|host| cluster.start(host));

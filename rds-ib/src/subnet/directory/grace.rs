@@ -21,6 +21,7 @@ impl Directory {
     /// Takes in another master's nodes, and waits for those that are up. Where two nodes have one
     /// LID, the one that was here keeps it.
     pub fn adopt(&mut self, now: Time, nodes: Vec<Node>) {
+        self.blind_until.take_if(|_| !nodes.is_empty());
         for node in nodes {
             let host = node.addr();
             if self.is_present(host) || !self.has_room_for(host) {

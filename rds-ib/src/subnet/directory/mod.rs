@@ -43,7 +43,7 @@ pub struct Directory {
     clients: Clients,
     barriers: Barriers,
     grace: Option<Grace>,
-    /// For a master that began with no table: until when nodes of an earlier master may turn up.
+    /// For a master that has been given no table: until when nodes of an earlier master may turn up.
     blind_until: Option<Time>,
     /// The best first.
     standbys: Vec<IpAddr>,
@@ -73,7 +73,7 @@ impl Directory {
             clients: Clients::default(),
             barriers: Barriers::default(),
             grace: None,
-            blind_until: table.is_empty().then(|| now + timing.grace()),
+            blind_until: Some(now + timing.grace()),
             standbys: Vec::new(),
             first_standby_since: now,
             census: Vec::new(),

@@ -53,7 +53,7 @@ pub struct SmInfoRecord {
     pub standing: Standing,
     /// A master's standbys, the best first. The two lists follow the standard record.
     pub standbys: Vec<IpAddr>,
-    /// Some other nodes of its cluster.
+    /// From a master, some other nodes of its cluster. In a poll, some of the sender's seeds.
     pub others: Vec<IpAddr>,
 }
 
