@@ -256,6 +256,24 @@ fn idle_channel_probes_a_failed_primary_twice_a_minute() {
 }
 
 #[test]
+fn channel_whose_peer_vanishes_before_it_is_armed_falls_silent_until_it_is_used() {
+    let mut net = Network::on_networks(&[&[0, 1], &[0, 1]], 1);
+    net.filter(|packet| kind(packet) != "APR");
+    let (a, b) = net.connect(A, B);
+    net.run_for(ms(5));
+    net.filter(|_| false);
+    net.run_for(ms(120_000));
+    net.log.clear();
+    net.run_for(ms(600_000));
+    assert_eq!(net.log.len(), 0);
+
+    net.heal();
+    net.drain((A, a), b);
+    net.trickle((A, a), b, ms(2_000));
+    assert_eq!(net.in_use(A, a), (PRIMARY, Some(ALTERNATE)));
+}
+
+#[test]
 fn loss_on_the_primary_alone_moves_nothing() {
     for seed in 0..4 {
         let (mut net, a, b) = arm(Network::on_networks(&[&[0, 1], &[0, 1]], seed));

@@ -150,9 +150,11 @@ impl Migration {
 
     fn needs_upkeep(&self, passive: bool) -> bool {
         match self.stage {
+            Stage::Armed(_) => !passive && self.away,
+            // The peer may be gone for good. Its next packet, if there is one, starts the tries again.
+            _ if self.upkeep.is_exhausted(self.newest_packet) => false,
             Stage::Migrated => !passive || !self.followed,
             Stage::Rearm(_) => true,
-            Stage::Armed(_) => !passive && self.away,
         }
     }
 

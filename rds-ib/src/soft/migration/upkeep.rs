@@ -40,6 +40,11 @@ impl Upkeep {
         }
     }
 
+    /// Whether the tries have backed off all the way, with no packet from the peer since the last.
+    pub fn is_exhausted(&self, newest_packet: u64) -> bool {
+        newest_packet == self.newest_packet && self.interval == IDLE_UPKEEP_INTERVAL
+    }
+
     fn on_try(&mut self, now: Time, newest_packet: u64) {
         self.interval = (self.interval * 2).clamp(FIRST_CM_RETRY, IDLE_UPKEEP_INTERVAL);
         self.tries = self.tries.saturating_add(1);
