@@ -38,14 +38,13 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
                     && !flow.saved.outlived_member
                     && matches!(why, Refusal::NoSocket | Refusal::OtherSocket);
                 // A member may leave. That is a failure only for datagrams that then reach nobody.
-                let (counts, why) = match has_left {
-                    true => (
-                        self.unreached(id, first_count..end.count),
-                        Refusal::EmptyGroup,
-                    ),
-                    false => (first_count..end.count, why),
-                };
-                self.report(id, counts, Fate::Refused(why));
+                if has_left {
+                    for counts in self.unreached(id, first_count..end.count) {
+                        self.report(id, counts, Fate::Refused(Refusal::EmptyGroup));
+                    }
+                } else {
+                    self.report(id, first_count..end.count, Fate::Refused(why));
+                }
             }
             _ => {}
         }

@@ -151,6 +151,9 @@ field_struct! {
         pub accepted: Mark,
         /// The end of the bytes that no longer hold the sender back.
         pub released: u64,
+        /// The counts from the first datagram that a member got to just past the last.
+        pub reached_from: u64,
+        pub reached_to: u64,
     }
 }
 

@@ -215,9 +215,7 @@ impl Ledger {
                 !self.is_calm || self.steady_holder(holding, copies.sent_at).is_none()
             }
             Fate::Refused(Refusal::NoMaster) => member.is_none() && !self.is_calm,
-            Fate::Refused(Refusal::GroupTooLarge) => {
-                member.is_none() && self.is_large(datagram.len)
-            }
+            Fate::Refused(Refusal::GroupTooLarge) => self.is_large(datagram.len),
             _ => false,
         };
         let wrong = if copies.reports.iter().any(is_second) {
@@ -235,9 +233,10 @@ impl Ledger {
         stream.condemn(number, &format!("{wrong} ({report})"));
     }
 
-    /// Whether a copy for every host could be too much for a store.
+    /// Whether a copy for every host, or for every socket, could be too much for a store.
     fn is_large(&self, len: usize) -> bool {
-        (len as u64 + (64 << 10)) * self.lives.len() as u64 > self.store_bytes / 4
+        let copies = self.lives.len().max(self.sockets.len()) as u64;
+        (len as u64 + (64 << 10)) * copies > self.store_bytes / 4
     }
 
     /// A datagram that a member has missed, and that it or the sender has not been told of.

@@ -147,6 +147,18 @@ fn the_gap_comes_with_no_further_data_and_long_after_its_sender_closed() {
 }
 
 #[test]
+fn a_gap_that_is_owed_outlives_the_senders_daemon() {
+    let (mut cluster, sender, [_, c]) = trio(joined(4));
+    cluster.network.isolate(C);
+    cluster.run_for(ms(3000));
+    cluster.send(sender, group(), 10);
+    cluster.run_for(ms(10));
+    cluster.kill(A, ms(1));
+    cluster.finish();
+    assert_eq!(cluster[c].seen[1..], [gap(&cluster, A)]);
+}
+
+#[test]
 fn a_member_that_is_down_holds_nobody_back() {
     let (mut cluster, sender, [b, c]) = trio(joined(4));
     cluster.kill(C, FOR_GOOD);
@@ -199,15 +211,19 @@ fn what_expires_or_is_cancelled_for_one_member_leaves_it_a_gap() {
 }
 
 #[test]
-fn a_gap_keeps_its_place_behind_what_was_queued_before_another_member_joined() {
-    let (mut cluster, sender, [_, c]) = trio(calm(4));
+fn a_gap_keeps_its_place_behind_all_that_is_queued() {
+    let (mut cluster, sender, [_, c]) = trio(Setup {
+        store_bytes: 8 << 20,
+        ..calm(4)
+    });
     cluster.set_buffers(c, 4096, 4096);
     cluster.set_reading(c, false);
     cluster.send_all(sender, group(), [8 * KIB; 100]);
-    cluster.run_for(ms(50));
-    member(&mut cluster, D);
+    // What follows a datagram that was refused for all is queued apart.
+    cluster.send(sender, group(), MIB);
     cluster.send(sender, group(), expiring(10, ms(10)));
     cluster.run_for(ms(50));
+    cluster.set_reading(c, true);
     cluster.finish();
     assert_eq!(cluster[c].seen[101..], [gap(&cluster, A)]);
 }
@@ -257,6 +273,19 @@ fn a_member_that_leaves_is_no_failure_until_the_last_has_left() {
     let notices = [Event::GroupDeleted(group()), Event::GroupCreated(group())];
     assert_eq!(events(&cluster[watcher]), notices);
     cluster.finish();
+}
+
+#[test]
+fn a_restarted_sender_does_not_report_what_another_member_got() {
+    let (mut cluster, sender, [b, c]) = trio(calm(4));
+    cluster.network.cut(A, C);
+    cluster.send(sender, group(), 10);
+    cluster.leave(c, group());
+    cluster.run_for(ms(50));
+    cluster.kill(A, ms(1));
+    cluster.finish();
+    assert_eq!([b, c].map(|member| cluster[member].seen.len()), [2, 1]);
+    assert_eq!(cluster[sender].reports, []);
 }
 
 #[test]

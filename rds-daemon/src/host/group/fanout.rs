@@ -82,6 +82,8 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             id_offset: source.id_offset,
             accepted: source.route_base,
             released: source.route_base.position,
+            reached_from: 0,
+            reached_to: 0,
         };
         self.roster_refusal(group)?;
         let record = self.store.new_record(claim)?;

@@ -23,8 +23,6 @@ pub struct Fanout {
     pub saved: SavedFanout,
     /// As of the last commit.
     settled: Mark,
-    /// The latest stretch of datagrams that some member is known to have got.
-    reached: Range<u64>,
     pub changed: bool,
 }
 
@@ -42,7 +40,6 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             record,
             saved,
             settled: saved.accepted,
-            reached: 0..0,
             changed: true,
         };
         socket.fanouts.insert(saved.route, fanout);
@@ -79,48 +76,51 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             return;
         };
         let socket = self.sockets.get_mut(&leg.saved.owner);
-        let Some(Fanout { reached, .. }) =
+        let Some(Fanout { saved, changed, .. }) =
             socket.and_then(|socket| socket.fanouts.get_mut(&leg.saved.route))
         else {
             return;
         };
         let new = route_counts(leg, counts);
-        if new.start > reached.end {
-            *reached = new;
-        } else if new.end >= reached.start {
-            *reached = reached.start.min(new.start)..reached.end.max(new.end);
+        if saved.reached_from >= saved.reached_to {
+            saved.reached_from = new.start;
         }
+        saved.reached_from = saved.reached_from.min(new.start);
+        saved.reached_to = saved.reached_to.max(new.end);
+        *changed = true;
     }
 
-    /// Those of a leg's datagrams that no other leg is known to have delivered, or still holds.
-    pub(in crate::host) fn unreached(&self, id: FlowId, counts: Range<u64>) -> Range<u64> {
+    /// The stretches of a leg's datagrams that no other leg can have delivered, or still holds.
+    pub(in crate::host) fn unreached(&self, id: FlowId, counts: Range<u64>) -> Vec<Range<u64>> {
         let Some((leg, socket)) = self
             .flows
             .get(id)
             .and_then(|leg| Some((leg, self.sockets.get(&leg.saved.owner)?)))
         else {
-            return counts;
+            return vec![counts];
         };
-        let Range { mut start, end } = route_counts(leg, counts.clone());
-        if let Some(fanout) = socket.fanouts.get(&leg.saved.route)
-            && fanout.reached.contains(&start)
-        {
-            start = fanout.reached.end.min(end);
-        }
-        let others = socket
-            .flows
-            .on_route(leg.saved.route)
-            .filter(|&other| other != id);
-        let mut held: Vec<_> = (others.filter_map(|other| self.flows.get(other)))
-            .map(|other| (other.route_progress().count, other.route_end().count))
+        let fanout = socket.fanouts.get(&leg.saved.route);
+        let reached = fanout.map(|Fanout { saved, .. }| (saved.reached_from, saved.reached_to));
+        let held = (socket.flows.on_route(leg.saved.route))
+            .filter(|&other| other != id)
+            .filter_map(|other| self.flows.get(other))
+            .map(|other| (other.route_progress().count, other.route_end().count));
+        let in_leg = |count: u64| {
+            (count.saturating_sub(leg.saved.route_base.count)).clamp(counts.start, counts.end)
+        };
+        let mut covered: Vec<_> = (held.chain(reached))
+            .map(|(from, to)| (in_leg(from), in_leg(to)))
+            .filter(|(from, to)| from < to)
+            .chain([(counts.end, counts.end)])
             .collect();
-        held.sort_unstable();
-        for (from, to) in held {
-            if (from..to).contains(&start) {
-                start = to.min(end);
-            }
-        }
-        counts.end - end.wrapping_sub(start).min(counts.end - counts.start)..counts.end
+        covered.sort_unstable();
+        let mut start = counts.start;
+        let before = |(from, to): (u64, u64)| {
+            let stretch = start..from;
+            start = start.max(to);
+            (!stretch.is_empty()).then_some(stretch)
+        };
+        covered.into_iter().filter_map(before).collect()
     }
 
     /// Before a commit: works out and saves the progress of a socket's fan-outs.
