@@ -212,16 +212,14 @@ fn what_expires_or_is_cancelled_for_one_member_leaves_it_a_gap() {
 
 #[test]
 fn a_gap_keeps_its_place_behind_all_that_is_queued() {
-    let (mut cluster, sender, [_, c]) = trio(Setup {
-        store_bytes: 8 << 20,
-        ..calm(4)
-    });
+    let (mut cluster, sender, [_, c]) = trio(calm(4));
     cluster.set_buffers(c, 4096, 4096);
     cluster.set_reading(c, false);
     cluster.send_all(sender, group(), [8 * KIB; 100]);
-    // What follows a datagram that was refused for all is queued apart.
-    cluster.send(sender, group(), MIB);
-    cluster.send(sender, group(), expiring(10, ms(10)));
+    cluster.close(sender);
+    cluster.run_for(ms(50));
+    let next_owner = cluster.bind(A, SOURCE_PORT);
+    cluster.send(next_owner, group(), expiring(10, ms(10)));
     cluster.run_for(ms(50));
     cluster.set_reading(c, true);
     cluster.finish();
