@@ -151,9 +151,17 @@ field_struct! {
         pub accepted: Mark,
         /// The end of the bytes that no longer hold the sender back.
         pub released: u64,
-        /// The counts from the first datagram that a member got to just past the last.
-        pub reached_from: u64,
-        pub reached_to: u64,
+        pub reached: Reached,
+    }
+}
+
+field_struct! {
+    /// The counts of the datagrams that some member has got: those below `end`, but for a hole.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Reached {
+        pub hole_start: u64,
+        pub hole_end: u64,
+        pub end: u64,
     }
 }
 

@@ -14,7 +14,7 @@ use crate::host::flows::Source;
 use crate::host::intake::{RECORD_WORK_BYTES, Stop, open_datagram};
 use crate::host::{FlowId, Host};
 use crate::limits::{MASTER_WAIT, MIN_FANOUT_BATCH_BYTES};
-use crate::store::saved::{Mark, SavedFanout};
+use crate::store::saved::{Mark, Reached, SavedFanout};
 use crate::store::{BLOCK_BYTES, Claim, StoreFull, StoreMemory};
 
 /// What a leg may take from the store beyond the datagrams' bytes: a chunk begun, and one of terms.
@@ -82,8 +82,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             id_offset: source.id_offset,
             accepted: source.route_base,
             released: source.route_base.position,
-            reached_from: 0,
-            reached_to: 0,
+            reached: Reached::below(source.route_base.count),
         };
         self.roster_refusal(group)?;
         let record = self.store.new_record(claim)?;

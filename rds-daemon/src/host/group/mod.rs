@@ -9,6 +9,7 @@ mod fanout;
 mod gaps;
 mod members;
 mod progress;
+mod reached;
 mod roster;
 
 use std::net::Ipv6Addr;

@@ -81,12 +81,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         else {
             return;
         };
-        let new = route_counts(leg, counts);
-        if saved.reached_from >= saved.reached_to {
-            saved.reached_from = new.start;
-        }
-        saved.reached_from = saved.reached_from.min(new.start);
-        saved.reached_to = saved.reached_to.max(new.end);
+        saved.reached.add(route_counts(leg, counts));
         *changed = true;
     }
 
@@ -100,7 +95,9 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             return vec![counts];
         };
         let fanout = socket.fanouts.get(&leg.saved.route);
-        let reached = fanout.map(|Fanout { saved, .. }| (saved.reached_from, saved.reached_to));
+        let reached = fanout
+            .into_iter()
+            .flat_map(|fanout| fanout.saved.reached.stretches());
         let held = (socket.flows.on_route(leg.saved.route))
             .filter(|&other| other != id)
             .filter_map(|other| self.flows.get(other))
@@ -151,6 +148,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
 
             let slowest = legs.clone().max_by_key(|leg| behind(leg));
             fanout.settled = slowest.map_or(accepted, Flow::route_progress);
+            fanout.saved.reached.add(0..fanout.settled.count);
             let held = legs.filter(is_up).map(behind).max().unwrap_or(0);
             let unreleased = accepted.position.wrapping_sub(fanout.saved.released);
             let released = unreleased.saturating_sub(held);
