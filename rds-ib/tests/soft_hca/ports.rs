@@ -310,3 +310,24 @@ fn disconnect_reaches_the_peer_when_the_path_has_failed_unnoticed() {
     net.run_for(ms(1));
     assert_eq!(net.stream(B, b).closed, Some(CloseReason::Disconnected));
 }
+
+#[test]
+fn hosts_behind_a_relay_know_each_other_by_its_addresses_and_never_go_round_it() {
+    let mut net = Network::pair();
+    let stand_in = |host: usize| address(host + 7);
+    net.filter(move |packet| {
+        let Some(to) = [A, B].into_iter().find(|&host| packet.to == stand_in(host)) else {
+            panic!("a packet for {} went round the relay", packet.to);
+        };
+        (packet.from, packet.to) = (stand_in(A + B - to), address(to));
+        true
+    });
+    let a = net.hosts[A].open(net.now, stand_in(B).ip(), SERVICE);
+    net.hosts[A].queue(a, 1, FULL);
+    net.settle();
+    let b = net.last_request(B);
+    assert_eq!(net.stream(B, b).received, 1);
+    let paths = net.hosts[B].hca.paths(stand_in(A).ip(), Some(b));
+    assert!(matches!(paths[..], [path] if path.active));
+    assert_eq!(net.hosts[A].hca.paths(stand_in(B).ip(), Some(a)).len(), 1);
+}

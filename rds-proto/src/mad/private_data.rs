@@ -13,17 +13,22 @@ pub struct Greeting {
     pub version: u8,
     /// The largest IP packet that the sender's route carries.
     pub mtu: u16,
+    /// In a REQ: it may travel between other addresses than the two identities, which its GIDs give.
+    pub may_detour: bool,
 }
 
+const MAY_DETOUR: u8 = 0x80;
+
 impl Greeting {
-    /// As long as the RDMA-IP header that it stands in for. Byte 1 is reserved for a cipher suite,
-    /// and the last 32 for a public key.
+    /// As long as the RDMA-IP header that it stands in for. The rest of byte 1 is reserved for a
+    /// cipher suite, and the last 32 bytes for a public key.
     pub const BYTES: usize = 36;
 
     pub fn parse<const N: usize>(private_data: &[u8; N]) -> Self {
         const { assert!(N >= Self::BYTES) };
         Self {
             version: private_data[0],
+            may_detour: private_data[1] & MAY_DETOUR != 0,
             mtu: u16::from_be_bytes(field(private_data, 2)),
         }
     }
@@ -33,6 +38,7 @@ impl Greeting {
         const { assert!(N >= Self::BYTES) };
         let mut private_data = [0; N];
         private_data[0] = self.version;
+        private_data[1] = if self.may_detour { MAY_DETOUR } else { 0 };
         put(&mut private_data, 2, &self.mtu.to_be_bytes());
         private_data
     }

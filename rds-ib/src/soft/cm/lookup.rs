@@ -17,7 +17,7 @@ use crate::{Event, Inquirer, LookupData, LookupId, OpenError, Routes, ServiceId,
 
 /// The private data is the transport version, padded, then the consumer's.
 const DATA_OFFSET: usize = 4;
-/// A request then names the node that it is for, since a remembered address may have changed hands.
+/// A request that may detour then names the node that it is for, since a remembered address may have changed hands.
 const TARGET_OFFSET: usize = DATA_OFFSET + size_of::<LookupData>();
 
 #[derive(Debug)]
@@ -82,7 +82,9 @@ impl Engine {
         lookups.serial = lookups.serial.wrapping_add(1);
         let id = LookupId(u64::from(lookups.serial) << 32 | u64::from(request_id));
         let mut private_data = private_data(data);
-        PortList::from_iter([remote]).emit(&mut private_data[TARGET_OFFSET..]);
+        if super::may_detour(&paths, remote) {
+            PortList::from_iter([remote]).emit(&mut private_data[TARGET_OFFSET..]);
+        }
         let message = CmMessage {
             class_version: CmMessage::CLASS_VERSION,
             transaction: id.0,
@@ -149,6 +151,7 @@ impl Engine {
         let same_version = request.private_data[0] == TRANSPORT_VERSION;
         let target = PortList::parse(&request.private_data[TARGET_OFFSET..]);
         if same_version
+            && !target.is_empty()
             && !target
                 .iter()
                 .any(|node| self.paths.local_ports().contains(node))

@@ -29,8 +29,17 @@ pub fn usable_mtu(mtu: u32) -> usize {
     (mtu as usize).clamp(MIN_MTU, MAX_MTU)
 }
 
+/// Whether a message for `node` may take a way other than from identity to identity. If not, the
+/// packet's own addresses say who is who, which also holds behind a relay that changes them.
+fn may_detour(paths: &[Path], node: IpAddr) -> bool {
+    paths
+        .iter()
+        .any(|path| path.way.port != 0 || path.way.remote.ip() != node)
+}
+
 fn greeting(mtu: usize) -> Greeting {
     Greeting {
+        may_detour: false,
         version: TRANSPORT_VERSION,
         mtu: mtu as u16,
     }
@@ -101,7 +110,12 @@ impl Engine {
         self.channels[id].offers = offers;
         let local = &mut self.channels[id].local;
         local.mtu = usable_mtu(path.mtu);
-        let mut private_data = greeting(local.mtu).to_private_data();
+        let may_detour = may_detour(&paths, path.remote);
+        let mut private_data = Greeting {
+            may_detour,
+            ..greeting(local.mtu)
+        }
+        .to_private_data();
         private_data[Greeting::BYTES..].copy_from_slice(&endpoint.private_data);
         let timeout = TimeCode::at_least(MAX_RETRY_INTERVAL);
         let request = Request {

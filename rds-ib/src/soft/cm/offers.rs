@@ -25,6 +25,13 @@ impl Engine {
     /// The channel's peer has listed its ports.
     pub(super) fn learn_from_peer(&mut self, id: ChannelId, listed: &[IpAddr]) {
         let channel = &self.channels[id];
+        // A peer that is known by another address than its own is behind a relay, and its ports are
+        // no ways to it.
+        let listed = if listed.first() == Some(&channel.node) {
+            listed
+        } else {
+            &[]
+        };
         self.paths.learn(channel.node, listed);
         let ports = usable_ports(channel.node, &[&[channel.way.remote.ip()], listed].concat());
         self.channels.set_ports(id, ports);

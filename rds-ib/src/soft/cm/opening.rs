@@ -29,13 +29,17 @@ impl Engine {
             message,
             routes,
         } = received;
-        let node = request.path.local;
+        let greeting = Greeting::parse(&request.private_data);
+        let node = if greeting.may_detour {
+            request.path.local
+        } else {
+            way.remote.ip()
+        };
         // Both must be able to be ports of one node, so a remote host cannot pass for a local one.
         let ports = usable_ports(way.remote.ip(), &[node]);
         if message.local_id == 0 || !ports.contains(&node) {
             return Err(DropReason::Malformed);
         }
-        let greeting = Greeting::parse(&request.private_data);
         let mtu = usable_mtu(greeting.mtu.into());
         if let Some(id) = self
             .channels
@@ -52,7 +56,10 @@ impl Engine {
             self.refuse(received, RejectReason::UNSUPPORTED, &[TRANSPORT_VERSION]);
             return Err(DropReason::WrongVersion);
         }
-        if request.path.remote != self.paths.identity() {
+        let wanted = request.path.remote;
+        if wanted != self.paths.identity()
+            && (greeting.may_detour || self.paths.local_ports().contains(&wanted))
+        {
             self.redirect(received);
             return Err(DropReason::WrongNode);
         }
@@ -136,7 +143,7 @@ impl Engine {
             }
             _ => return Err(DropReason::UnexpectedMad),
         }
-        let Greeting { version, mtu } = Greeting::parse(&reply.private_data);
+        let Greeting { version, mtu, .. } = Greeting::parse(&reply.private_data);
         if version != TRANSPORT_VERSION {
             self.refuse(received, RejectReason::UNSUPPORTED, &[TRANSPORT_VERSION]);
             let (ours, theirs) = (TRANSPORT_VERSION, version);
