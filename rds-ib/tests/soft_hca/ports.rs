@@ -267,6 +267,8 @@ fn request_whose_identity_its_source_could_not_have_is_dropped() {
             rewrite(packet, |message| {
                 if let CmBody::Request(request) = &mut message.body {
                     request.path.local = claimed.parse().unwrap();
+                    // The caller says that it has other paths, so the GID counts.
+                    request.private_data[1] = 0x80;
                 }
             });
             true

@@ -99,8 +99,14 @@ impl Engine {
             let Some(offer) = channel.offer(way) else {
                 return;
             };
-            let greeting: [u8; Greeting::BYTES] = greeting(offer.local_mtu).to_private_data();
-            private_data[..Greeting::BYTES].copy_from_slice(&greeting);
+            let Some(head) = private_data.first_chunk_mut::<{ Greeting::BYTES }>() else {
+                return;
+            };
+            *head = Greeting {
+                may_detour: Greeting::parse(head).may_detour,
+                ..greeting(offer.local_mtu)
+            }
+            .to_private_data();
         }
         self.send_mad(way, &message);
     }
