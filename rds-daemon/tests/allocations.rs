@@ -98,24 +98,26 @@ fn neither_a_socket_nor_a_daemon_allocates_for_each_datagram() {
 
     let mut counts = Vec::new();
     for receiver in [&local, &remote] {
-        for (exchange, datagrams) in [
-            (stream as fn(_, _, _), 100_000),
-            (round_trips, 4000),
-            (to_a_service, 50_000),
-            (to_a_group, 50_000),
+        // The cluster's upkeep allocates as time passes. The limits allow for that, and not for one
+        // allocation a batch; in round trips every datagram is a batch.
+        for (exchange, datagrams, limit) in [
+            (stream as fn(_, _, _), 100_000, 1000),
+            (round_trips, 4000, 400),
+            (to_a_service, 50_000, 500),
+            (to_a_group, 50_000, 500),
         ] {
             // The first pass grows the pools and the tables.
             exchange(&sender, receiver, datagrams);
             let before = ALLOCATIONS.load(Relaxed);
             exchange(&sender, receiver, datagrams);
-            counts.push((ALLOCATIONS.load(Relaxed) - before, datagrams));
+            counts.push((ALLOCATIONS.load(Relaxed) - before, limit));
         }
     }
     assert!(
         counts
             .iter()
-            .all(|&(allocations, datagrams)| allocations < datagrams / 100),
-        "(allocations, datagrams) in a stream, in round trips, to a service and to a group, here and then on a peer: {counts:?}"
+            .all(|&(allocations, limit)| allocations < limit),
+        "(allocations, limit) in a stream, in round trips, to a service and to a group, here and then on a peer: {counts:?}"
     );
 
     drop((sender, local, remote));
