@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::{Host, eventually, run};
 
-/// An nftables rule on one host, which counts the UDP packets that it sees and those that it hits.
+/// An nftables rule on one host, which counts the packets that it sees and those that it hits.
 #[derive(Debug)]
 #[must_use = "dropping it removes the rule"]
 pub struct Filter {
@@ -39,14 +39,24 @@ impl Filter {
         Self::add(host, "output", "", verdict)
     }
 
+    /// Drops the TCP segments that match `condition` at `hook`, but lets resets pass.
+    pub fn lose_tcp(host: &Host, hook: &str, condition: &str) -> Self {
+        let condition = format!("{condition} tcp flags & rst == 0");
+        Self::add_for("tcp", host, hook, &condition, "drop")
+    }
+
     fn add(host: &Host, hook: &str, condition: &str, verdict: &str) -> Self {
+        Self::add_for("udp", host, hook, condition, verdict)
+    }
+
+    fn add_for(protocol: &str, host: &Host, hook: &str, condition: &str, verdict: &str) -> Self {
         let table = format!("fault{:08x}", fastrand::u32(..));
         let rules = format!(
             "table inet {table} {{
                  counter seen {{}}; counter hit {{}}
                  chain packets {{
                      type filter hook {hook} priority 0
-                     meta l4proto udp counter name seen {condition} counter name hit {verdict}
+                     meta l4proto {protocol} counter name seen {condition} counter name hit {verdict}
                  }}
              }}"
         );

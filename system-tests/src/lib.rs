@@ -9,7 +9,8 @@
 //! ```
 //!
 //! They print what they measure, and assert only generous bounds on time. They use Debian's
-//! `iproute2`, `ethtool`, `nftables`, `tshark`, `vde-switch` and `vde-wirefilter`.
+//! `iproute2`, `ethtool`, `nftables`, `tshark`, `vde-switch` and `vde-wirefilter`. [`Lab`] boots a
+//! Linux kernel as a peer, and `docs/lab.md` says what that needs.
 //!
 //! | Variable | Meaning | Default |
 //! |---|---|---|
@@ -23,6 +24,8 @@ mod binaries;
 mod capture;
 mod cluster;
 mod fault;
+mod lab;
+mod lab_peer;
 mod network;
 mod node;
 mod process;
@@ -34,6 +37,8 @@ pub use crate::binaries::Binaries;
 pub use crate::capture::Capture;
 pub use crate::cluster::wait_for_cluster;
 pub use crate::fault::{Filter, LinkDown, Tmpfs};
+pub use crate::lab::{Lab, Side};
+pub use crate::lab_peer::{KernelSocket, Opener};
 pub use crate::network::{Family, Host, Network};
 pub use crate::node::{Node, random_loopback};
 pub use crate::process::{Finished, Process, Signal, Usage, run};

@@ -221,6 +221,15 @@ impl Host {
     pub const INTERFACE: &str = "eth0";
     pub const SECOND_INTERFACE: &str = "eth1";
 
+    /// A host in a namespace that something else has made.
+    pub(crate) fn in_namespace(namespace: String, addr: IpAddr) -> Self {
+        Self {
+            namespace,
+            addr,
+            second_addr: None,
+        }
+    }
+
     /// `program`, to be run on this host. `ip` becomes the program, so the pid is the program's.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         command_in(&self.namespace, program)
@@ -242,7 +251,7 @@ impl Host {
         self.add_address_to(Self::SECOND_INTERFACE, addr);
     }
 
-    fn add_address_to(&self, link: &str, addr: IpAddr) {
+    pub(crate) fn add_address_to(&self, link: &str, addr: IpAddr) {
         let options = if addr.is_ipv4() { "24" } else { "64 nodad" };
         self.ip(&format!("address add {addr}/{options} dev {link}"));
     }

@@ -19,7 +19,8 @@ use crate::{Node, assert_same_bytes, eventually, noise, wait_until};
 const SEQUENCE_BYTES: usize = 8;
 /// A prime, so that neighbouring datagrams differ throughout.
 const BODY_OFFSETS: usize = 65_521;
-static BODIES: LazyLock<Vec<u8>> = LazyLock::new(|| noise(MAX_DATAGRAM_BYTES + BODY_OFFSETS));
+pub(crate) static BODIES: LazyLock<Vec<u8>> =
+    LazyLock::new(|| noise(MAX_DATAGRAM_BYTES + BODY_OFFSETS));
 
 /// The lengths of a stream's datagrams, each at least 8 bytes.
 #[derive(Clone, Copy, Debug)]
