@@ -23,6 +23,7 @@ mod session;
 mod store;
 mod timers;
 
+pub use rds_ib::{PeerRule, PeerRuleError};
 pub use server::{Config, Daemon, Error, Stopper};
 
 /// The node without its event loop, for the simulator. No promise of stability covers it.

@@ -19,6 +19,12 @@ pub struct ChannelId(pub(crate) u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ServiceId(pub u64);
 
+impl ServiceId {
+    /// Raw channels to a Linux kernel's TCP port. They carry a stream of bytes, in messages of any
+    /// size, and no private data.
+    pub const LINUX_TCP: Self = Self(0x0000_0000_0106_4001);
+}
+
 /// The consumer's bytes in a connection request or a rejection, padded with zeros.
 pub type PrivateData = [u8; 56];
 
@@ -105,6 +111,11 @@ pub enum CloseReason {
     /// The address that was dialled is an alternate port of the node with this identity.
     #[error("that is an alternate address of {0}")]
     OtherAddress(IpAddr),
+    #[error("the connection failed: {0}")]
+    Io(std::io::ErrorKind),
+    /// What the peer sent is not the carrier's protocol.
+    #[error("the peer broke the transport's protocol: {0}")]
+    Violation(&'static str),
 }
 
 /// Something that happened. Events of one channel come in the order listed here.
@@ -123,6 +134,8 @@ pub enum Event<'a> {
     Message(ChannelId, &'a [u8]),
     /// A [`Hca::send`] that answered [`SendStatus::Blocked`] can now make progress.
     Writable(ChannelId),
+    /// The peer's TCP has acknowledged this many of a raw channel's bytes in all.
+    Acknowledged(ChannelId, u64),
     /// The channel's last event. None follows the consumer's own `reject` or `disconnect`.
     Closed(ChannelId, CloseReason),
     /// A peer asks about a service that is listened on: answer with `answer_lookup`. A repeated
@@ -220,6 +233,10 @@ pub trait Hca {
         channel: ChannelId,
         fill: &mut dyn FnMut(&mut [u8]) -> usize,
     ) -> SendStatus;
+
+    /// Stops reading a raw channel, or resumes. One that is ending is read to its end regardless,
+    /// and other channels ignore this.
+    fn hold(&mut self, _channel: ChannelId, _held: bool) {}
 
     /// Takes in a bounded batch of what has arrived, and runs the timers that are due.
     fn poll(&mut self, now: Time);

@@ -7,6 +7,7 @@ mod hca;
 mod limits;
 mod link;
 mod open;
+mod peers;
 mod soft;
 pub mod subnet;
 mod time;
@@ -16,5 +17,6 @@ pub use link::{
     Arrival, Ecn, Link, MemoryLink, MemoryPacket, Route, Routes, Train, TransmitError, UdpLink,
 };
 pub use open::rds_open_rc_channel;
+pub use peers::{PeerRule, PeerRuleError, PeerRules, Transport};
 pub use soft::SoftHca;
 pub use time::Time;

@@ -7,6 +7,9 @@ use rds_proto::roce::{ACK_OVERHEAD_BYTES, AckRange, SEND_OVERHEAD_BYTES};
 
 use crate::MIN_MESSAGE_BYTES;
 
+/// Rules are searched one by one.
+pub const MAX_PEER_RULES: usize = 1_024;
+
 // Channels
 
 /// Channels that are open or opening.

@@ -86,6 +86,7 @@ impl Machine {
         let mut hca = Adapter::new(&addrs, setup.mtu, seeds[0]);
         (self.unplugged.iter()).for_each(|&network| hca.set_port_up(now, network, false));
         let config = NodeConfig {
+            peers: Default::default(),
             store_bytes: setup.store_bytes,
             subnet: SubnetConfig {
                 seed: seeds[1],

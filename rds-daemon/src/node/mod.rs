@@ -11,7 +11,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use rds_ib::subnet::{self, SubnetConfig};
-use rds_ib::{Event, Hca, Time};
+use rds_ib::{Event, Hca, PeerRules, Time};
 use rds_proto::cluster::{Listing, Query};
 use rds_proto::datagram::SocketId;
 use rds_proto::local::Denial;
@@ -31,6 +31,8 @@ pub struct NodeConfig {
     pub subnet: SubnetConfig,
     /// For a new store. Its memory must be `store_file_bytes` of this.
     pub store_bytes: u64,
+    /// Which transport reaches which peer. The adapter must have the same rules.
+    pub peers: PeerRules,
 }
 
 impl NodeConfig {
@@ -41,6 +43,7 @@ impl NodeConfig {
                 ..SubnetConfig::new(vec![addr], seed)
             },
             store_bytes: STORE_BYTES,
+            peers: PeerRules::default(),
         }
     }
 }
@@ -201,6 +204,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
                 }
                 Event::Writable(channel) if subnet.owns(channel) => subnet.on_writable(channel),
                 Event::Writable(channel) => sessions.on_writable(channel),
+                Event::Acknowledged(..) => {}
                 Event::Request {
                     channel,
                     remote,

@@ -84,6 +84,7 @@ impl Daemon {
     /// Takes the address, the socket path and the state directory, and recovers what is stored there.
     pub fn start(config: &Config) -> Result<Self, Error> {
         config.check()?;
+        let peers = config.peer_rules()?;
         let addrs: Vec<_> = config
             .addrs()
             .into_iter()
@@ -102,6 +103,7 @@ impl Daemon {
         let node_config = NodeConfig {
             subnet: config.subnet(random_seed().map_err(failed)?),
             store_bytes: STORE_BYTES,
+            peers,
         };
         let mut node = state_dir.open_node(node_config, now(), &mut hca)?;
         let claims = Claims::recover(state_dir.path(), now(), &mut node).map_err(|cause| {

@@ -19,6 +19,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use rds_ib::subnet::SubnetConfig;
+use rds_ib::{PeerRule, PeerRules};
 use rds_proto::cluster::{ClusterKey, Name};
 
 pub use self::error::Error;
@@ -62,6 +63,8 @@ pub struct Config {
     pub cluster: Option<Name>,
     /// From 0 to 15. The node with the highest becomes the master.
     pub priority: u8,
+    /// The transports of peers that are not reached over UDP. The longest prefix decides.
+    pub peers: Vec<PeerRule>,
 }
 
 impl Default for Config {
@@ -77,6 +80,7 @@ impl Default for Config {
             join: Vec::new(),
             cluster: None,
             priority: 0,
+            peers: Vec::new(),
         }
     }
 }
@@ -132,6 +136,13 @@ impl Config {
             }
         }
         Ok(())
+    }
+
+    fn peer_rules(&self) -> Result<PeerRules, Error> {
+        PeerRules::new(self.addr.to_canonical(), &self.peers).map_err(|fault| {
+            Error::new(fault.to_string())
+                .hint_at("give --peer once for each prefix, in the IP version of --addr")
+        })
     }
 
     fn subnet(&self, seed: u64) -> SubnetConfig {
