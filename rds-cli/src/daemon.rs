@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Parser;
-use rds_daemon::{Config, Daemon};
+use rds_daemon::{Config, Daemon, PeerRule};
 use rds_sock::Name;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
@@ -29,7 +29,7 @@ pub struct Args {
     #[arg(long, value_name = "IP")]
     addr: Vec<IpAddr>,
 
-    /// The UDP port, the same for every daemon of the cluster
+    /// The port for udp and tcp, the same for every daemon of the cluster
     #[arg(long, value_name = "N", default_value_t = Config::default().port,
           value_parser = clap::value_parser!(u16).range(1..))]
     port: u16,
@@ -51,6 +51,11 @@ pub struct Args {
     /// or not be up yet, and a name may stand for many [default: be a cluster that others may join]
     #[arg(long, value_name = "HOST")]
     join: Vec<Host>,
+
+    /// How to reach an address or a CIDR block: udp or tcp for another rdsd, linux-tcp for a Linux
+    /// kernel. May be repeated, and the longest prefix decides [default: udp]
+    #[arg(long, value_name = "PREFIX=TRANSPORT")]
+    peer: Vec<PeerRule>,
 
     /// The cluster's name. Hosts with different names keep apart [default: none]
     #[arg(long, value_name = "NAME")]
@@ -95,6 +100,7 @@ impl Args {
         config.insecure = self.insecure;
         config.down_after = self.down_after.unwrap_or(config.down_after);
         config.join = self.join.iter().map(|host| host.as_str().into()).collect();
+        config.peers = self.peer;
         config.cluster = self.cluster;
         config.priority = self.priority;
         Ok(config)

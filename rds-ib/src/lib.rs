@@ -1,15 +1,18 @@
 //! The InfiniBand layer of Reliable Datagram Sockets. It knows nothing of sockets and ports.
 //!
 //! [`Hca`] is what every adapter offers. [`SoftHca`] is the one in software, over a [`Link`]:
-//! [`UdpLink`] on a real network, [`MemoryLink`] in tests and simulation.
+//! [`UdpLink`] on a real network, [`MemoryLink`] in tests and simulation. [`TcpHca`] carries
+//! channels over TCP, and [`RoutingHca`] chooses between the two by [`PeerRules`].
 
 mod hca;
 mod limits;
 mod link;
 mod open;
 mod peers;
+mod router;
 mod soft;
 pub mod subnet;
+mod tcp;
 mod time;
 
 pub use hca::*;
@@ -18,5 +21,7 @@ pub use link::{
 };
 pub use open::rds_open_rc_channel;
 pub use peers::{PeerRule, PeerRuleError, PeerRules, Transport};
+pub use router::{BindError, RoutingHca};
 pub use soft::SoftHca;
+pub use tcp::TcpHca;
 pub use time::Time;

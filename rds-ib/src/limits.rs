@@ -1,4 +1,4 @@
-//! Every size, count, rate and patience of the soft HCA.
+//! Every size, count, rate and patience of the adapters.
 
 use std::time::Duration;
 
@@ -135,6 +135,30 @@ pub const MAX_BACKLOG_TIME: Duration = Duration::from_millis(100);
 pub const MAX_BACKLOG_BYTES: usize = 4 << 20;
 /// One of several ports holds up the others for only this long.
 pub const MAX_PORT_BACKLOG_TIME: Duration = Duration::from_millis(20);
+
+// The TCP carrier
+
+/// Connections in any state, of channels and of lookups.
+pub const TCP_MAX_CONNECTIONS: usize = 16_384;
+/// Those that peers have not confirmed, or that are closing. A further arrival displaces the oldest.
+pub const TCP_MAX_HALF_OPEN: usize = 1_024;
+pub const TCP_MAX_LOOKUPS: usize = 1_024;
+/// For a handshake, and for a close. TCP repeats its first SYN after a second.
+pub const TCP_PATIENCE: Duration = Duration::from_secs(2);
+/// The largest frame body, and the largest piece of a raw stream.
+pub const TCP_MESSAGE_BYTES: usize = 16 << 10;
+pub const RAW_MESSAGE_BYTES: usize = 64 << 10;
+/// Buffers kept for reuse, in each direction.
+pub const TCP_SPARE_BUFFERS: usize = 16;
+/// The reads, the accepts and the timers of one turn.
+pub const TCP_STEPS_PER_TURN: usize = 256;
+/// The pause after an accept fails.
+pub const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+/// How often the kernel is asked what a raw channel's peer has acknowledged, and what that backs off to.
+pub const FIRST_ACK_CHECK: Duration = Duration::from_micros(250);
+pub const MAX_ACK_CHECK: Duration = Duration::from_millis(50);
+/// Between two warnings about peers.
+pub const TCP_LOG_INTERVAL: Duration = Duration::from_secs(1);
 
 const _: () = {
     let smallest_packet = MIN_MTU - 48;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mio::{Events, Interest, Poll, Token, Waker};
-use rds_ib::{SoftHca, Time, UdpLink};
+use rds_ib::{RoutingHca, Time};
 use rds_sock::os::{HeldLifeline, Spinner, monotonic_nanos};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook_mio::v1_0::Signals;
@@ -49,7 +49,7 @@ pub struct Daemon {
     poll: Poll,
     events: Events,
     node: RealNode,
-    hca: SoftHca<UdpLink>,
+    hca: RoutingHca,
     network: Network,
     port: u16,
     claims: Claims,
@@ -93,12 +93,12 @@ impl Daemon {
         let addr = addrs[0];
         let failed = |cause| Error::cannot("start", cause);
         let mut socket_path = SocketPath::claim(config.socket.as_deref())?;
-        let link = network::bind(&addrs)?;
+        let mut hca = network::bind(&addrs, peers.clone(), random_seed().map_err(failed)?)?;
         let state_dir = StateDir::lock(config.state_dir.as_deref(), socket_path.path())?;
 
         let poll = Poll::new().map_err(failed)?;
         let registry = poll.registry();
-        let mut hca = SoftHca::with_ports(link, &addrs, random_seed().map_err(failed)?);
+
         let network = Network::register(registry, now(), &mut hca).map_err(failed)?;
         let node_config = NodeConfig {
             subnet: config.subnet(random_seed().map_err(failed)?),

@@ -44,7 +44,7 @@ pub struct Config {
     pub addr: IpAddr,
     /// The node's addresses on other networks, which carry its traffic when a path fails.
     pub alternate_addrs: Vec<IpAddr>,
-    /// The UDP port, which must be the same on every host of the cluster.
+    /// The port for UDP and for `tcp`, which must be the same on every host of the cluster.
     pub port: u16,
     /// The Unix socket for clients. By default it is `$RDS_SOCKET`, else `/run/rds/rds.sock` for
     /// root and a private path for other users.

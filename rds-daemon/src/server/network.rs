@@ -1,4 +1,4 @@
-//! The daemon's UDP sockets, and the kernel's word of their links going down and coming up.
+//! The daemon's network sockets, and the kernel's word of their links going down and coming up.
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
-use rds_ib::{SoftHca, Time, UdpLink};
+use rds_ib::{BindError, PeerRules, RoutingHca, SoftHca, Time, UdpLink};
 use rds_proto::cluster::MAX_PORTS;
 use rustix::io::Errno;
 use rustix::net::netlink::SocketAddrNetlink;
@@ -14,9 +14,10 @@ use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType};
 
 use super::Error;
 
-/// A token for each port, then one for link events. They lie below the loop's own.
+/// A token for each port, one for link events and one for TCP. They lie below the loop's own.
 const FIRST_TOKEN: usize = usize::MAX - 64;
 const LINK_EVENTS: Token = Token(FIRST_TOKEN + MAX_PORTS);
+const TCP: Token = Token(LINK_EVENTS.0 + 1);
 
 /// `RTMGRP_LINK`, `RTMGRP_IPV4_IFADDR` and `RTMGRP_IPV6_IFADDR`, which any user may join.
 const NETLINK_GROUPS: u32 = 0x1 | 0x10 | 0x100;
@@ -66,13 +67,19 @@ pub(super) fn check_addrs(addrs: &[IpAddr], insecure: bool) -> Result<(), Error>
 
 /// Binds every address. While the host has one of them, the others may come later: a daemon must
 /// be able to start with a link down.
-pub(super) fn bind(addrs: &[SocketAddr]) -> Result<UdpLink, Error> {
-    UdpLink::bind_ports(addrs).map_err(|(addr, cause)| match cause.kind() {
-        ErrorKind::AddrNotAvailable => Error::new(format!("cannot serve {}: it is not an address of this host", addr.ip()))
-            .hint_at("give --addr one of those that `ip address` lists"),
-        ErrorKind::AddrInUse => Error::new(format!("cannot serve {addr}: that UDP port is in use"))
-            .hint_at("stop the program that has it (`ss -ulpn` names it), or choose another --addr or --port"),
-        _ => Error::cannot(format_args!("serve {addr}"), cause).hint_at("choose another --addr or --port"),
+pub(super) fn bind(addrs: &[SocketAddr], peers: PeerRules, seed: u64) -> Result<RoutingHca, Error> {
+    RoutingHca::bind(addrs, peers, seed).map_err(|error| {
+        let BindError { protocol, address: addr, cause } = error;
+        match cause.kind() {
+            ErrorKind::AddrNotAvailable => Error::new(format!("cannot serve {}: it is not an address of this host", addr.ip()))
+                .hint_at("give --addr one of those that `ip address` lists"),
+            ErrorKind::AddrInUse => Error::new(format!("cannot serve {addr}: that {protocol} port is in use"))
+                .hint_at(match protocol {
+                    "UDP" => "stop the program that has it (`ss -ulpn` names it), or choose another --addr or --port",
+                    _ => "stop the program that has it (`ss -tlpn` names it; the kernel's rds_tcp module takes 16385), or choose another --addr",
+                }),
+            _ => Error::cannot(format_args!("serve {addr}"), cause).hint_at("choose another --addr or --port"),
+        }
     })
 }
 
@@ -85,17 +92,19 @@ pub(super) struct Network {
 }
 
 impl Network {
-    pub fn register(
-        registry: &Registry,
-        now: Time,
-        hca: &mut SoftHca<UdpLink>,
-    ) -> io::Result<Self> {
+    pub fn register(registry: &Registry, now: Time, hca: &mut RoutingHca) -> io::Result<Self> {
         let watch = |fd: BorrowedFd<'_>, token| {
             registry.register(&mut SourceFd(&fd.as_raw_fd()), token, Interest::READABLE)
         };
         let mut network = Self {
             link_events: None,
             ports_up: Vec::new(),
+        };
+        if let Some(tcp) = hca.tcp() {
+            registry.register(&mut SourceFd(&tcp.as_raw_fd()), TCP, Interest::READABLE)?;
+        }
+        let Some(hca) = hca.udp() else {
+            return Ok(network);
         };
         for (port, fd) in hca.link().descriptors().enumerate() {
             watch(fd, Token(FIRST_TOKEN + port))?;
@@ -117,10 +126,14 @@ impl Network {
     }
 
     pub fn owns(token: Token) -> bool {
-        (FIRST_TOKEN..=LINK_EVENTS.0).contains(&token.0)
+        (FIRST_TOKEN..=TCP.0).contains(&token.0)
     }
 
-    pub fn on_ready(&mut self, token: Token, now: fn() -> Time, hca: &mut SoftHca<UdpLink>) {
+    pub fn on_ready(&mut self, token: Token, now: fn() -> Time, hca: &mut RoutingHca) {
+        // The TCP carrier needs only the turn that follows.
+        let Some(hca) = hca.udp().filter(|_| token != TCP) else {
+            return;
+        };
         match &self.link_events {
             Some(socket) if token == LINK_EVENTS => {
                 // The events only say when to look, so it does not matter that some overflow.

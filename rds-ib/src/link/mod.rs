@@ -1,9 +1,9 @@
 //! What the soft HCA needs of a network: UDP packets in batches, and routes.
 
 mod memory;
-mod socket;
+pub(crate) mod socket;
 #[allow(unsafe_code)]
-mod sys;
+pub(crate) mod sys;
 mod udp;
 
 use std::io;

@@ -30,7 +30,18 @@ pub fn option(socket: &Socket, level: c_int, name: c_int) -> io::Result<c_int> {
     Ok(value)
 }
 
-/// The memory of the socket's packets that wait in the host's queues.
+pub fn tcp_info(socket: &Socket) -> io::Result<libc::tcp_info> {
+    // SAFETY: every field is an integer.
+    let mut info: libc::tcp_info = unsafe { mem::zeroed() };
+    let (pointer, mut length) = ((&raw mut info).cast(), size_of_val(&info) as socklen_t);
+    let (fd, level) = (socket.as_raw_fd(), libc::IPPROTO_TCP);
+    // SAFETY: the pointer and length describe `info`, which is valid with any bytes.
+    check(unsafe { libc::getsockopt(fd, level, libc::TCP_INFO, pointer, &mut length) })?;
+    Ok(info)
+}
+
+/// For UDP, the memory of the socket's packets that wait in the host's queues. For TCP, the bytes
+/// written and not yet acknowledged.
 pub fn queued_bytes(socket: &Socket) -> io::Result<usize> {
     let mut bytes: c_int = 0;
     // SAFETY: on a socket this request is `SIOCOUTQ`, which writes one `c_int`.

@@ -88,6 +88,8 @@ counters! {
         BadMigration => dropped_bad_migration,
         /// Meant for another node, which may once have had this address.
         WrongNode => dropped_wrong_node,
+        /// A request or a lookup from a peer whose rule names another transport.
+        OtherTransport => dropped_other_transport,
         NotEstablished => dropped_not_established,
         Duplicate => dropped_duplicate,
         BeyondWindow => dropped_beyond_window,

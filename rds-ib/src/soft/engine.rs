@@ -21,7 +21,7 @@ use crate::limits::{
 };
 use crate::link::header_bytes;
 use crate::time::earlier;
-use crate::{ChannelId, CloseReason, PrivateData, Routes, SendStatus, ServiceId, Time};
+use crate::{ChannelId, CloseReason, PeerRules, PrivateData, Routes, SendStatus, ServiceId, Time};
 
 /// The most that one packet or timer completes: a channel closed or established, and one more.
 const COMPLETIONS_PER_STEP: usize = 2;
@@ -45,6 +45,7 @@ pub struct Engine {
     pub(super) guid: u64,
     pub(super) random: fastrand::Rng,
     pub(super) services: Vec<ServiceId>,
+    pub(super) rules: PeerRules,
     pub(super) channels: ChannelTable,
     pub(super) paths: PathCache,
     pub(super) reduced_paths: ReducedPaths,
@@ -68,6 +69,7 @@ impl Engine {
             guid: random.u64(1..),
             random,
             services: Vec::new(),
+            rules: PeerRules::default(),
             channels: ChannelTable::default(),
             paths,
             reduced_paths: ReducedPaths::default(),

@@ -28,7 +28,7 @@ use crate::limits::{MAX_TIMERS_PER_TURN, RECEIVE_RETRY, REORDER_POOL_BYTES, SEND
 use crate::time::earlier;
 use crate::{
     AlternatePath, ChannelId, ChannelStats, Endpoint, Event, Hca, Inquirer, Link, LookupData,
-    LookupId, OpenError, PathInfo, PrivateData, SendStatus, ServiceId, Time,
+    LookupId, OpenError, PathInfo, PeerRules, PrivateData, SendStatus, ServiceId, Time,
 };
 
 /// What all queue pairs share.
@@ -96,6 +96,11 @@ impl<L: Link> SoftHca<L> {
             receive_at: Time::ZERO,
             lent: None,
         }
+    }
+
+    /// Takes requests and lookups only from the peers that `rules` leave to UDP.
+    pub(crate) fn set_rules(&mut self, rules: PeerRules) {
+        self.engine.rules = rules;
     }
 
     pub fn link(&self) -> &L {

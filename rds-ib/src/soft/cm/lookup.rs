@@ -13,7 +13,7 @@ use crate::soft::channel::Retry;
 use crate::soft::counters::DropReason;
 use crate::soft::engine::Engine;
 use crate::soft::paths::Way;
-use crate::{Event, Inquirer, LookupData, LookupId, OpenError, Routes, ServiceId, Time};
+use crate::{Event, Inquirer, LookupData, LookupId, OpenError, Routes, ServiceId, Time, Transport};
 
 /// The private data is the transport version, padded, then the consumer's.
 const DATA_OFFSET: usize = 4;
@@ -140,6 +140,9 @@ impl Engine {
         received: &Received<'_>,
         request: &LookupRequest,
     ) -> Result<(), DropReason> {
+        if self.rules.transport(received.way.remote.ip()) != Transport::Udp {
+            return Err(DropReason::OtherTransport);
+        }
         let service = ServiceId(request.service);
         let from = Inquirer {
             port: received.way.port,

@@ -15,7 +15,7 @@ use crate::soft::channel::{End, Retry, State};
 use crate::soft::counters::DropReason;
 use crate::soft::engine::{Completion, Engine};
 use crate::soft::paths::usable_ports;
-use crate::{CloseReason, ServiceId};
+use crate::{CloseReason, ServiceId, Transport};
 
 impl Engine {
     pub(super) fn on_request(
@@ -39,6 +39,9 @@ impl Engine {
         let ports = usable_ports(way.remote.ip(), &[node]);
         if message.local_id == 0 || !ports.contains(&node) {
             return Err(DropReason::Malformed);
+        }
+        if self.rules.transport(node) != Transport::Udp {
+            return Err(DropReason::OtherTransport);
         }
         let mtu = usable_mtu(greeting.mtu.into());
         if let Some(id) = self
