@@ -1,0 +1,8 @@
+//! The adapters on real sockets, on loopback: what all must do, and what is particular to TCP.
+
+mod conformance;
+mod framed;
+mod host;
+mod raw;
+mod routing;
+mod rules;
