@@ -16,4 +16,5 @@ mod restart;
 mod restart_under_load;
 mod services;
 mod support;
+mod tcp;
 mod versions;
