@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::{IpAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
-use rds_ib::{ChannelId, CloseReason, ServiceId};
+use rds_ib::{ChannelId, CloseReason, Event, ServiceId};
 use socket2::{Domain, SockRef, Socket, Type};
 
 use crate::host::*;
@@ -124,6 +124,24 @@ fn a_lower_peers_new_connection_waits_for_its_old_one_to_drain() {
     run_until(hosts, |hosts| {
         hosts[0].received(kept).concat() == b"still here"
     });
+}
+
+#[test]
+fn a_call_made_on_the_old_connections_close_does_not_hold_up_the_new_one() {
+    let [lower, here] = addresses();
+    let hosts = &mut start(here);
+    let _old = accepted(hosts, lower);
+    let _new = dial(lower, (here, PORT));
+    let (host, frozen) = (&mut hosts[0], now());
+    while !matches!(host.hca.next_event(frozen), Some(Event::Closed(..))) {
+        assert!(now() - frozen < PATIENCE);
+        host.hca.poll(frozen);
+    }
+    host.connect(lower, RAW);
+    assert!(matches!(
+        host.hca.next_event(frozen),
+        Some(Event::Request { .. })
+    ));
 }
 
 #[test]

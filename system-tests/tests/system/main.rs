@@ -11,5 +11,6 @@ mod idle;
 mod isolation;
 mod records;
 mod send_errors;
+mod tcp;
 mod unprivileged;
 mod wire;
