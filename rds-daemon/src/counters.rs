@@ -64,6 +64,14 @@ counters! {
     /// Calls that were refused for their cluster's name.
     peers_of_other_clusters,
     client_protocol_errors,
+    /// Messages to and from kernels, probes included.
+    linux_messages_sent,
+    linux_messages_resent,
+    linux_messages_received,
+    linux_duplicates_dropped,
+    linux_maps_sent,
+    /// Times that a kernel's connection went unread, for want of room.
+    linux_reads_held,
     events_missed,
     store_full,
     /// Times that this process found that it had been paused.

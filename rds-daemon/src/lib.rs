@@ -17,6 +17,7 @@ mod counters;
 mod directory;
 mod host;
 mod limits;
+mod linux;
 mod node;
 mod server;
 mod session;

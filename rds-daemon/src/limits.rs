@@ -124,6 +124,19 @@ pub const ABSENTEES_PER_CHECK: usize = 64;
 /// A call of ours that the peer's own finds unanswered for this long is made again at once.
 pub const STALE_CALL_TIME: Duration = Duration::from_millis(20);
 
+/// What may be written to a kernel's connection and not yet acknowledged, before the last datagram.
+pub const MAX_UNACKED_KERNEL_BYTES: u64 = MIB;
+
+/// A kernel goes on sending what it had queued for a congested port. Past this much over the port's
+/// buffer, its connection is not read.
+pub const MAX_KERNEL_OVERRUN_BYTES: u64 = 32 * MIB;
+
+/// How long a kernel with the higher address is called, after a knock or a lost connection.
+pub const KERNEL_CALL_BACK_TIME: Duration = Duration::from_secs(600);
+
+/// A kernel has one probe outstanding at most.
+pub const MAX_OWED_PROBE_ANSWERS: u32 = 16;
+
 /// What needs the cluster's master fails once the node has had none for this long.
 pub const MASTER_WAIT: Duration = Duration::from_secs(5);
 

@@ -1,6 +1,7 @@
 //! The node's deadlines, as data.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use rds_ib::Time;
 use rds_proto::datagram::SocketId;
@@ -11,6 +12,8 @@ use crate::session::SessionKey;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Timer {
     Session(SessionKey),
+    /// The session with the kernel at this address.
+    Kernel(IpAddr),
     /// A datagram's deadline, or the end of the flow's linger time.
     Flow(FlowId),
     /// The end of the linger time of a socket whose owner left with its ring undrained.

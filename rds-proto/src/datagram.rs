@@ -92,6 +92,8 @@ pub enum Refusal {
     GroupTooLarge,
     /// The sender's own daemon has its limit of groups that it sends to, all in use.
     TooManyGroups,
+    /// It was pinned to a socket id, and its host is a Linux kernel, whose sockets have none.
+    NoSocketIds,
     /// A reason that only a later version has a name for.
     Other,
 }
@@ -108,6 +110,9 @@ impl fmt::Display for Refusal {
             Self::NoMaster => "no master could say who is in the group",
             Self::GroupTooLarge => "the group has too many members for a datagram of this size",
             Self::TooManyGroups => "this host has its limit of groups that it sends to",
+            Self::NoSocketIds => {
+                "it is pinned, and that host is a Linux kernel, whose sockets have no ids"
+            }
             Self::Other => "for a reason that this version does not know",
         })
     }
@@ -128,6 +133,7 @@ impl Field for Refusal {
             Self::NoMaster => 7,
             Self::GroupTooLarge => 8,
             Self::TooManyGroups => 9,
+            Self::NoSocketIds => 10,
         });
     }
 
@@ -142,6 +148,7 @@ impl Field for Refusal {
             7 => Self::NoMaster,
             8 => Self::GroupTooLarge,
             9 => Self::TooManyGroups,
+            10 => Self::NoSocketIds,
             _ => Self::Other,
         })
     }

@@ -9,6 +9,7 @@
 pub mod cluster;
 pub mod codec;
 pub mod datagram;
+pub mod linux;
 pub mod local;
 pub mod mad;
 pub mod roce;

@@ -49,6 +49,19 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         room
     }
 
+    /// How far the socket at `port` is past its receive buffer.
+    pub fn overrun_at(&self, port: u16) -> u64 {
+        let socket = self
+            .ports
+            .socket_at(port)
+            .and_then(|id| self.sockets.get(&id));
+        socket.map_or(0, |socket| {
+            socket
+                .unread_bytes()
+                .saturating_sub(socket.receive_buffer_bytes())
+        })
+    }
+
     /// Whether any port is past its receive buffer.
     pub fn has_full_port(&self) -> bool {
         self.sockets.values().any(|socket| {

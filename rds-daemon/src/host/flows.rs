@@ -114,6 +114,15 @@ impl Flows {
         self.table.values()
     }
 
+    /// The bytes that wait for each host that has any.
+    pub fn queued_by_host(&self) -> BTreeMap<IpAddr, u64> {
+        let mut queued = BTreeMap::new();
+        for flow in self.iter() {
+            *queued.entry(flow.saved.destination.ip()).or_default() += flow.saved.queue.len();
+        }
+        queued
+    }
+
     /// Oldest first.
     pub(super) fn to_host(&self, host: IpAddr) -> Vec<FlowId> {
         if !self.by_host.contains_key(&host) {

@@ -67,6 +67,8 @@ pub struct Agenda {
     /// Hosts whose members of a group may be owed word that they have missed datagrams.
     pub gaps: VecDeque<(Mgid, IpAddr)>,
     pub errands: VecDeque<Errand>,
+    /// Ports that the kernels can be told are no longer congested.
+    pub relieved: VecDeque<u16>,
 }
 
 impl Agenda {
@@ -78,6 +80,7 @@ impl Agenda {
             && self.departures.is_empty()
             && self.gaps.is_empty()
             && self.errands.is_empty()
+            && self.relieved.is_empty()
     }
 }
 

@@ -16,6 +16,8 @@ pub enum Waiter {
     Lane(SessionKey),
     /// A flow from this host.
     Local(FlowId),
+    /// The Linux kernels, which have been told that the port is congested.
+    Kernels,
 }
 
 /// What takes the datagrams for a port.

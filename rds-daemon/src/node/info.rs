@@ -29,6 +29,10 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
             .collect();
         sockets.sort_unstable_by_key(|socket| (socket.port, socket.id));
 
+        let mut sessions = self.sessions.info(host, hca);
+        sessions.extend(self.kernels.info(host, hca));
+        sessions.sort_unstable_by_key(|session| session.peer);
+
         let mut counters = Vec::new();
         let mut add = |name: &str, value| {
             counters.push(Counter {
@@ -47,7 +51,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
             store_used_bytes: host.store.used_bytes(),
             store_capacity_bytes: host.store.capacity_bytes(),
             sockets,
-            sessions: self.sessions.info(host, hca),
+            sessions,
             counters,
         }
     }

@@ -20,6 +20,7 @@ use rds_sock::shared::SharedMemory;
 use crate::directory::{Directory, QueryTicket};
 use crate::host::{Host, Notice, Owner, Socket};
 use crate::limits::{DOWN_AFTER, PAUSE_TIME, STORE_BYTES};
+use crate::linux::Kernels;
 use crate::session::Sessions;
 use crate::store::StoreMemory;
 use crate::timers::Timer;
@@ -53,6 +54,7 @@ impl NodeConfig {
 pub struct Node<M, R> {
     host: Host<M, R>,
     sessions: Sessions,
+    kernels: Kernels,
     directory: Directory,
     /// The deadline as of the last turn's end, to notice a pause by.
     expected_by: Option<Time>,
@@ -164,7 +166,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
             .expected_by
             .is_some_and(|expected| now - expected > PAUSE_TIME)
         {
-            self.sessions.awake_since = now;
+            (self.sessions.awake_since, self.kernels.awake_since) = (now, now);
             self.directory.subnet.resume(now);
             self.host.counters.pauses += 1;
         }
@@ -178,9 +180,10 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
         // After the rings and before any transmission, so that nothing is sent past its deadline.
         self.run_timers();
         self.directory.turn(&mut self.host, &mut self.sessions, hca);
-        self.sessions.take_agenda(&mut self.host);
+        self.take_agenda();
         worked |= self.sessions.serve_ports(&mut self.host);
-        self.sessions.take_agenda(&mut self.host);
+        self.take_agenda();
+        self.kernels.serve_due(&mut self.host, hca);
         self.sessions.serve_due(&mut self.host, hca);
         self.host.commit();
         hca.flush(now);
@@ -188,9 +191,15 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
         worked
     }
 
+    #[inline]
+    fn take_agenda(&mut self) {
+        self.kernels.take_agenda(&mut self.host);
+        self.sessions.take_agenda(&mut self.host);
+    }
+
     fn take_events(&mut self, hca: &mut impl Hca) -> bool {
         let (host, sessions) = (&mut self.host, &mut self.sessions);
-        let directory = &mut self.directory;
+        let (kernels, directory) = (&mut self.kernels, &mut self.directory);
         let (now, mut any) = (host.now, false);
         while let Some(event) = hca.next_event(now) {
             any = true;
@@ -198,9 +207,21 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
             match event {
                 // Sessions first: theirs are nearly all the messages.
                 Event::Message(channel, message) => {
-                    if !sessions.on_message(host, channel, message) && subnet.owns(channel) {
-                        subnet.on_message(now, channel, message);
+                    if sessions.on_message(host, channel, message) {
+                        continue;
                     }
+                    if subnet.owns(channel) {
+                        subnet.on_message(now, channel, message);
+                    } else {
+                        kernels.on_message(host, channel, message);
+                    }
+                }
+                Event::Writable(channel) if kernels.owns(channel) => kernels.on_writable(channel),
+                Event::Established(channel) if kernels.owns(channel) => {
+                    kernels.on_established(host, channel)
+                }
+                Event::Closed(channel, reason) if kernels.owns(channel) => {
+                    kernels.on_closed(host, channel, reason)
                 }
                 Event::Writable(channel) if subnet.owns(channel) => subnet.on_writable(channel),
                 Event::Writable(channel) => sessions.on_writable(channel),
@@ -212,6 +233,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
                     private_data,
                 } => match service {
                     subnet::SERVICE => subnet.on_request(now, hca, channel, remote, &private_data),
+                    ServiceId::LINUX_TCP => kernels.on_request(host, hca, channel, remote),
                     _ => sessions.on_request(host, hca, channel, remote, &private_data),
                 },
                 Event::Established(channel) if subnet.owns(channel) => {
@@ -234,6 +256,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
         while let Some(timer) = self.host.timers.pop_due(self.host.now) {
             match timer {
                 Timer::Session(key) => self.sessions.on_timer(key),
+                Timer::Kernel(peer) => self.kernels.on_timer(peer),
                 Timer::Flow(id) => self.host.expire(id),
                 Timer::Linger(id) => self.host.close(id),
                 Timer::StoreRetry => self.host.retry_starved(),
@@ -249,7 +272,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
     }
 
     fn own_deadline(&self) -> Option<Time> {
-        if self.host.has_work() || self.sessions.has_work() {
+        if self.host.has_work() || self.sessions.has_work() || self.kernels.has_work() {
             Some(self.host.now)
         } else {
             [self.host.timers.earliest(), self.directory.next_deadline()]
@@ -280,12 +303,16 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
     pub fn finish_stop(&mut self, now: Time, hca: &mut impl Hca) -> bool {
         self.host.now = now;
         self.directory.subnet.stop(now, hca);
+        self.kernels.hang_up_all(&mut self.host, hca);
         self.sessions.hang_up_all(&mut self.host, hca);
         hca.flush(now);
         self.host.commit();
         while self.host.store.has_unsealed() {
             self.host.store.seal_round(usize::MAX);
         }
-        self.host.sockets.is_empty() && self.sessions.is_empty() && !self.directory.has_met_others
+        self.host.sockets.is_empty()
+            && self.sessions.is_empty()
+            && self.kernels.is_empty()
+            && !self.directory.has_met_others
     }
 }

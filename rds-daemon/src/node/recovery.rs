@@ -8,9 +8,10 @@ use rds_sock::shared::{SharedMemory, layout};
 use super::{Node, NodeConfig, audit};
 use crate::directory::Directory;
 use crate::host::Host;
+use crate::linux::Kernels;
 use crate::session::Sessions;
 use crate::store::saved::Saved;
-use crate::store::{Claim, Damage, Store, StoreMemory};
+use crate::store::{Claim, Damage, Store, StoreFull, StoreMemory};
 
 /// Each record comes after those that it refers to, and flows come oldest first.
 fn recovery_order(saved: &Saved) -> (u8, u64) {
@@ -20,7 +21,7 @@ fn recovery_order(saved: &Saved) -> (u8, u64) {
         Saved::Socket { .. } => (1, 0),
         Saved::Fanout { .. } => (2, 0),
         Saved::Flow { flow } => (2, flow.id),
-        Saved::Session { .. } => (3, 0),
+        Saved::Session { .. } | Saved::Kernel { .. } => (3, 0),
         Saved::Partial { .. }
         | Saved::Watch { .. }
         | Saved::Holding { .. }
@@ -39,6 +40,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
         let (mut store, mut records) = Store::open(memory, config.store_bytes)?;
         records.sort_by_key(|(_, saved)| recovery_order(saved));
         let (here, mut config) = (config.subnet.ports[0], config.subnet);
+        let rules = config.peers;
         let mut random = fastrand::Rng::with_seed(config.seed);
         config.seed = random.u64(..);
         let incarnation = match records.first() {
@@ -65,6 +67,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
         let mut host = Host::new(here, incarnation, now, store, random);
         let cluster = config.cluster;
         let mut sessions = Sessions::new(config.down_after, cluster);
+        let mut kernels = Kernels::new(rules.clone(), config.down_after);
         let remembered = records.iter().find_map(|&(record, saved)| match saved {
             Saved::Subnet { memory } => Some((record, memory)),
             _ => None,
@@ -90,6 +93,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
                     audit::flow(&host.store, &flow)?;
                 }
                 Saved::Session { session } => sessions.recover(&mut host, record, session)?,
+                Saved::Kernel { kernel } => kernels.recover(&mut host, record, kernel)?,
                 Saved::Partial { partial } => {
                     sessions.recover_partial(&mut host, record, partial)?
                 }
@@ -105,10 +109,15 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
         if host.store.used_bytes() == 0 && host.store.check_room(0, Claim::Modest).is_err() {
             return Err(Damage::NoRoom);
         }
+        (sessions.drop_converted(&mut host, &rules))
+            .and_then(|()| kernels.drop_converted(&mut host))
+            .map_err(|StoreFull| Damage::NoRoom)?;
+        hca.listen(ServiceId::LINUX_TCP);
         hca.listen(ServiceId(SERVICE_ID));
         Ok(Self {
             host,
             sessions,
+            kernels,
             directory,
             expected_by: None,
         })

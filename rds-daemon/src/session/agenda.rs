@@ -288,6 +288,10 @@ impl Sessions {
                 }
                 None => Turn::Served,
             },
+            Waiter::Kernels => {
+                host.agenda.relieved.push_back(port);
+                Turn::Served
+            }
             Waiter::Local(id) => {
                 if host.deliver_locally(id, share.min(2 * TURN_BYTES)).is_err() {
                     return Turn::StoreFull;

@@ -17,7 +17,7 @@ use crate::store::StoreMemory;
 const PROBES_PER_VERDICT: u32 = 4;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub enum Verdict {
     #[default]
     Unknown,
     Up,
@@ -25,7 +25,7 @@ pub(super) enum Verdict {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Liveness {
+pub struct Liveness {
     pub verdict: Verdict,
     pub heard_at: Time,
     probed_at: Time,
@@ -39,7 +39,7 @@ pub(super) struct Liveness {
 
 /// What the passing of time calls for.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Check {
+pub struct Check {
     pub probe: bool,
     pub next: Time,
 }

@@ -24,7 +24,7 @@ use rds_ib::Time;
 
 use self::connection::Connection;
 use self::failure::Failure;
-use self::liveness::Liveness;
+pub use self::liveness::{Liveness, Verdict};
 use self::loose_ends::LooseEnds;
 use self::stream::Stream;
 pub use self::table::Sessions;

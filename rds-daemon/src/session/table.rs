@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use hashbrown::HashMap;
-use rds_ib::{ChannelId, Hca, Time};
+use rds_ib::{ChannelId, Hca, PeerRules, Time};
 use rds_proto::cluster::ClusterKey;
 use rds_proto::local::{SessionInfo, SessionState};
 use rds_proto::session::SocketWatch;
@@ -22,7 +22,7 @@ use crate::host::FlowId;
 use crate::host::{Agenda, Host};
 use crate::limits::{FIRST_BACKOFF, MAX_SESSIONS};
 use crate::store::saved::{LoggedRun, SavedPartial, SavedSession};
-use crate::store::{Claim, Damage, Queue, RecordId, StoreMemory};
+use crate::store::{Claim, Damage, Queue, RecordId, StoreFull, StoreMemory};
 use crate::timers::Timer;
 
 /// Why a session could not be made.
@@ -257,15 +257,28 @@ impl Sessions {
         Ok(())
     }
 
+    /// After recovery: forgets the sessions with peers that now speak Linux's dialect.
+    pub fn drop_converted<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+        rules: &PeerRules,
+    ) -> Result<(), StoreFull> {
+        let sessions = self
+            .table
+            .iter()
+            .filter(|(_, session)| rules.transport(session.stream.peer()).is_linux());
+        let converted: Vec<_> = sessions.map(|(key, _)| SessionKey(key)).collect();
+        converted
+            .into_iter()
+            .try_for_each(|key| self.evict(host, key).ok_or(StoreFull))
+    }
+
     pub fn info<M: StoreMemory, R: SharedMemory>(
         &self,
         host: &Host<M, R>,
         hca: &impl Hca,
     ) -> Vec<SessionInfo> {
-        let mut queued = std::collections::BTreeMap::<IpAddr, u64>::new();
-        for flow in host.flows.iter() {
-            *queued.entry(flow.saved.destination.ip()).or_default() += flow.saved.queue.len();
-        }
+        let queued = host.flows.queued_by_host();
         let describe = |session: &Session| {
             let connection = session.connection.as_ref();
             let stats = connection
@@ -291,12 +304,9 @@ impl Sessions {
                 last_error: session.last_failure.as_ref().map(Failure::to_string),
             }
         };
-        let mut sessions: Vec<_> = self
-            .table
+        self.table
             .iter()
             .map(|(_, session)| describe(session))
-            .collect();
-        sessions.sort_unstable_by_key(|session| session.peer);
-        sessions
+            .collect()
     }
 }

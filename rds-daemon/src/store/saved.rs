@@ -28,6 +28,7 @@ field_enum! {
         Roster { group: Mgid, has_sent: bool } = 9,
         Member { member: SavedMember } = 10,
         Fanout { fanout: SavedFanout } = 11,
+        Kernel { kernel: SavedKernel } = 12,
     }
 }
 
@@ -38,6 +39,7 @@ impl Saved {
             Self::Socket { socket } => [socket.inbox.backlog, socket.reports.backlog],
             Self::Flow { flow } => [flow.queue, flow.segments],
             Self::Session { session } => [session.log, session.refusals],
+            Self::Kernel { kernel } => [kernel.log, Queue::default()],
             Self::Partial { partial } => [partial.bytes, Queue::default()],
             _ => [Queue::default(); 2],
         }
@@ -247,5 +249,33 @@ field_struct! {
         pub peer: IpAddr,
         pub first: RunHeader,
         pub bytes: Queue,
+    }
+}
+
+field_struct! {
+    /// A session with a Linux kernel.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct SavedKernel {
+        pub peer: IpAddr,
+        pub next_sequence: u64,
+        /// A message with a lower number that is marked as sent again has been delivered.
+        pub expected_sequence: u64,
+        /// The peer's, or zero if it has not said.
+        pub generation: u32,
+        /// A `LoggedMessage` for each that is not acknowledged.
+        pub log: Queue,
+    }
+}
+
+field_struct! {
+    /// A datagram for a kernel that has its sequence number. Its bytes stay in its flow.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct LoggedMessage {
+        pub sequence: u64,
+        pub flow: u64,
+        pub start: Mark,
+        pub payload_bytes: u32,
+        pub source_port: u16,
+        pub destination_port: u16,
     }
 }

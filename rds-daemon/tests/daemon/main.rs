@@ -11,6 +11,7 @@ mod events;
 mod fates;
 mod groups;
 mod lifecycle;
+mod linux;
 mod lost_state;
 mod restart;
 mod restart_under_load;

@@ -1,0 +1,185 @@
+//! A session's turn: its timers, its transmissions, and its record.
+
+use std::net::IpAddr;
+
+use rds_ib::{Hca, SendStatus, Time};
+use rds_proto::codec::Writer;
+use rds_sock::shared::SharedMemory;
+
+use super::congestion::OwnMap;
+use super::outbound::Sources;
+use super::{Failure, Kernel, Kernels};
+use crate::host::Host;
+use crate::limits::{MAX_KERNEL_OVERRUN_BYTES, SETUP_TIME, STORE_RETRY_TIME, TIDY_TIME};
+use crate::store::{Claim, StoreMemory};
+use crate::timers::Timer;
+
+impl Kernel {
+    /// Since when a socket here has been waiting on the peer, or watching it, if one is.
+    pub(super) fn needed_since<M: StoreMemory, R: SharedMemory>(
+        &self,
+        host: &Host<M, R>,
+    ) -> Option<Time> {
+        let peer = self.log.saved.peer;
+        let since = [
+            host.flows.busy_since(peer),
+            host.watches.watched_since(peer),
+        ];
+        since.into_iter().flatten().min()
+    }
+
+    /// Stops reading while the store is nearly full, or the peer has gone far past our map. Returns
+    /// whether it has stopped.
+    fn hold_if_full<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+        hca: &mut impl Hca,
+    ) -> bool {
+        let Some(connection) = self
+            .connection
+            .as_mut()
+            .filter(|connection| connection.is_up())
+        else {
+            return false;
+        };
+        let is_full = host.overrun_at(connection.inbound.last_port) > MAX_KERNEL_OVERRUN_BYTES
+            || host.store.check_room(0, Claim::Modest).is_err();
+        if std::mem::replace(&mut connection.held, is_full) != is_full {
+            hca.hold(connection.channel, is_full);
+            host.counters.linux_reads_held += u64::from(is_full);
+        }
+        is_full
+    }
+
+    /// Sends all that the channel will take. Returns whether something is left for want of room.
+    fn transmit<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+        hca: &mut impl Hca,
+        own_map: &OwnMap,
+    ) -> bool {
+        let Some(connection) = self
+            .connection
+            .as_mut()
+            .filter(|connection| connection.is_up() && !connection.blocked)
+        else {
+            return false;
+        };
+        let mut sources = Sources {
+            log: &mut self.log,
+            ready: &mut self.ready,
+            peer_map: &mut self.map,
+            own_map,
+        };
+        let outbound = &mut connection.outbound;
+        if !outbound.has_work(&sources) {
+            return false;
+        }
+        let status = hca.send(host.now, connection.channel, &mut |buffer| {
+            let mut out = Writer::new(buffer);
+            outbound.write(&mut sources, host, &mut out);
+            out.written()
+        });
+        connection.blocked = status == SendStatus::Blocked;
+        outbound.keep_rest(host);
+        !connection.blocked && outbound.has_work(&sources)
+    }
+}
+
+impl Kernels {
+    /// Serves each session that something happened to, and saves it for the commit.
+    #[inline]
+    pub fn serve_due<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+        hca: &mut impl Hca,
+    ) {
+        if std::mem::replace(&mut self.served_map_version, self.own_map.version)
+            != self.own_map.version
+        {
+            self.due.extend(self.channels.values());
+        }
+        while let Some(peer) = self.due.pop_first() {
+            let served = self.serve(host, hca, peer);
+            let Some(kernel) = self.table.get_mut(&peer) else {
+                continue;
+            };
+            kernel.log.save(&mut host.store);
+            match served {
+                Ok(Some(at)) => host
+                    .timers
+                    .set_by(Timer::Kernel(peer), &mut kernel.alarm, at),
+                Ok(None) => {}
+                Err(failure) => self.end(host, peer, Some(failure)),
+            }
+        }
+        for channel in self.doomed.drain(..) {
+            hca.disconnect(host.now, channel);
+        }
+    }
+
+    /// Returns when the session must next be served, if nothing happens to it sooner.
+    fn serve<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+        hca: &mut impl Hca,
+        peer: IpAddr,
+    ) -> Result<Option<Time>, Failure> {
+        let now = host.now;
+        let mut next: Option<Time> = None;
+        let mut wake_by = |at: Time| next = Some(next.map_or(at, |next| next.min(at)));
+        let Some(kernel) = self.table.get_mut(&peer) else {
+            return Ok(None);
+        };
+        let needed_since = kernel.needed_since(host);
+        // A kernel with the lower address calls again by itself.
+        let may_be_called = host.addr < peer && now < kernel.called_until;
+        if kernel.connection.is_none() && (needed_since.is_some() || may_be_called) {
+            match kernel.redial_at {
+                at if at <= now => self.dial(host, hca, peer)?,
+                at => wake_by(at),
+            }
+        }
+
+        let Some(kernel) = self.table.get_mut(&peer) else {
+            return Ok(None);
+        };
+        let is_held = kernel.hold_if_full(host, hca);
+        if is_held {
+            // We would not hear it, so its silence says nothing.
+            kernel.liveness.heard_at = now;
+        }
+        let check = needed_since.map(|since| {
+            kernel
+                .liveness
+                .check(host, peer, since.max(self.awake_since), self.down_after)
+        });
+        check.inspect(|check| wake_by(check.next));
+        match &mut kernel.connection {
+            Some(connection) if connection.is_up() => {
+                if check.is_some_and(|check| check.probe) {
+                    connection.outbound.probe();
+                }
+                // A buffer that is in use every turn would be grown again every turn.
+                if now - kernel.liveness.heard_at >= TIDY_TIME {
+                    connection.inbound.shrink();
+                    connection.outbound.shrink();
+                } else {
+                    wake_by(kernel.liveness.heard_at + TIDY_TIME);
+                }
+            }
+            Some(connection) => {
+                let deadline = connection.opened_at.max(self.awake_since) + SETUP_TIME;
+                if now >= deadline {
+                    return Err(Failure::SetupTimeout);
+                }
+                wake_by(deadline);
+            }
+            None => {}
+        }
+        if kernel.transmit(host, hca, &self.own_map) | is_held {
+            wake_by(now + STORE_RETRY_TIME);
+        }
+        Ok(next)
+    }
+}
