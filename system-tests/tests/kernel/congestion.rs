@@ -1,0 +1,60 @@
+//! A reader that stops holds back its own senders, and no others.
+
+use system_tests::{Family, KernelSocket, Lab, Side, Sink, Source, wait_until};
+
+use crate::streams::{FromKernel, PAUSE, SIZE, SIZES, ToKernel};
+
+const BUFFER_BYTES: usize = 64 << 10;
+/// Enough to show that a port flows, and that a sender beside it had time to send.
+const A_WHILE: u64 = 30;
+
+from_both_sides!(kernel_gets_enobufs_while_our_reader_is_stopped);
+fn kernel_gets_enobufs_while_our_reader_is_stopped(side: Side) {
+    let lab = Lab::lock();
+    let node = lab.start_node(Family::V4, side);
+    let other = FromKernel::start(&lab, &node);
+    let socket = node.bind();
+    socket.set_recv_buffer_size(BUFFER_BYTES).unwrap();
+    let sink = Sink::stopped(socket, SIZES, 1);
+    let source = KernelSocket::sending_nonblocking(&lab, &node, sink.addr, SIZE);
+    let mut held = FromKernel { source, sink };
+
+    // Twice, since the count of what it sent comes up to date between two refusals.
+    held.source.advance("enobufs", 2);
+    let sent = held.source.count("sent");
+    assert!(sent as usize * SIZE >= BUFFER_BYTES / 2, "only {sent} sent");
+    other.advance(A_WHILE);
+    held.source.advance("enobufs", 2);
+    assert_eq!(held.source.count("sent"), sent);
+
+    held.sink.resume();
+    held.advance(A_WHILE);
+    println!("refused after {sent} of {} datagrams", held.finish());
+    other.finish();
+}
+
+from_both_sides!(our_sender_waits_while_the_kernels_reader_is_stopped);
+fn our_sender_waits_while_the_kernels_reader_is_stopped(side: Side) {
+    let lab = Lab::lock();
+    let node = lab.start_node(Family::V4, side);
+    let mut other = ToKernel::start(&lab, &node);
+    let socket = node.bind();
+    socket.set_send_buffer_size(BUFFER_BYTES).unwrap();
+    let sink = KernelSocket::not_reading(&lab, &node, socket.local_addr(), SIZE, BUFFER_BYTES);
+    let source = Source::start_paced(socket, sink.addr, SIZES, PAUSE);
+    let held = ToKernel { source, sink };
+
+    // The kernel queues whatever arrives, so nothing but its congestion map can stop the sender.
+    wait_until("the sender stands still while the other port flows", || {
+        let before = held.source.sent();
+        other.advance(A_WHILE);
+        held.source.sent() == before
+    });
+    let sent = held.source.sent();
+    assert!(sent as usize * SIZE > BUFFER_BYTES, "only {sent} sent");
+    other.advance(A_WHILE);
+    assert_eq!(held.source.sent(), sent);
+
+    println!("held back after {sent} of {} datagrams", held.finish());
+    other.finish();
+}
