@@ -119,7 +119,7 @@ pub struct Kernels {
 impl Kernels {
     pub fn new(rules: PeerRules, down_after: Duration) -> Self {
         Self {
-            is_in_use: rules.names(Transport::LinuxTcp),
+            is_in_use: rules.uses(Transport::LinuxTcp),
             rules,
             table: BTreeMap::new(),
             channels: BTreeMap::new(),

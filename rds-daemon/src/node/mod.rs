@@ -11,7 +11,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use rds_ib::subnet::{self, SubnetConfig};
-use rds_ib::{Event, Hca, PeerRules, Time};
+use rds_ib::{Event, Hca, PeerRules, ServiceId, Time};
 use rds_proto::cluster::{Listing, Query};
 use rds_proto::datagram::SocketId;
 use rds_proto::local::Denial;
@@ -225,7 +225,9 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
                 }
                 Event::Writable(channel) if subnet.owns(channel) => subnet.on_writable(channel),
                 Event::Writable(channel) => sessions.on_writable(channel),
-                Event::Acknowledged(..) => {}
+                Event::Acknowledged(channel, bytes) => {
+                    kernels.on_acknowledged(host, channel, bytes)
+                }
                 Event::Request {
                     channel,
                     remote,
