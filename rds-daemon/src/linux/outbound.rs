@@ -135,7 +135,11 @@ impl Outbound {
             let before = out.written();
             match self.rest {
                 Some(rest) if out.room() > 0 => self.write_rest(rest, sources.own_map, host, out),
-                None if out.room() >= Header::BYTES && self.write_header(sources, host, out) => {}
+                None if out.room() >= Header::BYTES => {
+                    if !self.write_header(sources, host, out) {
+                        return;
+                    }
+                }
                 _ => return,
             }
             self.written_bytes += (out.written() - before) as u64;

@@ -39,8 +39,8 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
     ) -> Result<Self, Damage> {
         let (mut store, mut records) = Store::open(memory, config.store_bytes)?;
         records.sort_by_key(|(_, saved)| recovery_order(saved));
-        let (here, mut config) = (config.subnet.ports[0], config.subnet);
         let rules = config.peers;
+        let (here, mut config) = (config.subnet.ports[0], config.subnet);
         let mut random = fastrand::Rng::with_seed(config.seed);
         config.seed = random.u64(..);
         let incarnation = match records.first() {
