@@ -52,8 +52,9 @@ pub struct Args {
     #[arg(long, value_name = "HOST")]
     join: Vec<Host>,
 
-    /// How to reach an address or a CIDR block: udp or tcp for another rdsd, linux-tcp for a Linux
-    /// kernel. May be repeated, and the longest prefix decides [default: udp]
+    /// How to reach an address or a CIDR block: udp, tcp, roce or verbs for another rdsd; linux-tcp,
+    /// linux-roce or linux-verbs for a Linux kernel. May be repeated, and the longest prefix decides
+    /// [default: udp]
     #[arg(long, value_name = "PREFIX=TRANSPORT")]
     peer: Vec<PeerRule>,
 

@@ -20,9 +20,18 @@ pub struct ChannelId(pub(crate) u64);
 pub struct ServiceId(pub u64);
 
 impl ServiceId {
-    /// Raw channels to a Linux kernel's TCP port. They carry a stream of bytes, in messages of any
-    /// size, and no private data.
-    pub const LINUX_TCP: Self = Self(0x0000_0000_0106_4001);
+    /// A Linux kernel's RDS. Over TCP its channels are raw: they carry a stream of bytes, in
+    /// messages of any size, and no private data.
+    pub const LINUX: Self = Self(0x0000_0000_0106_48ca);
+
+    /// The RDMA CM's port for this service, at an address of `address`'s IP version.
+    pub fn rdma_port(self, address: IpAddr) -> u16 {
+        if self == Self::LINUX && address.is_ipv6() {
+            rds_proto::linux::TCP_PORT
+        } else {
+            self.0 as u16
+        }
+    }
 }
 
 /// The consumer's bytes in a connection request or a rejection, padded with zeros.
@@ -116,6 +125,8 @@ pub enum CloseReason {
     /// What the peer sent is not the carrier's protocol.
     #[error("the peer broke the transport's protocol: {0}")]
     Violation(&'static str),
+    #[error("the RDMA device failed: {0}")]
+    Device(&'static str),
 }
 
 /// Something that happened. Events of one channel come in the order listed here.
@@ -128,6 +139,8 @@ pub enum Event<'a> {
         service: ServiceId,
         private_data: PrivateData,
     },
+    /// What a kernel put in its acceptance of our call. Only RoCE and verbs have this.
+    Replied(ChannelId, PrivateData),
     /// The handshake is complete, and messages may be sent.
     Established(ChannelId),
     /// The next message: whole, once and in order. The adapter lends the bytes.
@@ -170,6 +183,9 @@ pub struct ChannelStats {
 
 /// No adapter lends a smaller send buffer.
 pub const MIN_MESSAGE_BYTES: usize = 256;
+
+/// The largest message over RoCE and verbs. Receive buffers have this size, so it can never grow.
+pub const RDMA_MESSAGE_BYTES: usize = 16 * 1024;
 
 /// A host channel adapter, shared by all sessions.
 ///
@@ -216,6 +232,11 @@ pub trait Hca {
     /// Agrees to a request. `Established` follows once the peer has shown that it still wants it.
     fn accept(&mut self, now: Time, channel: ChannelId);
 
+    /// Accepts a kernel's request, with `reply` for it if the carrier has a place for one.
+    fn accept_with(&mut self, now: Time, channel: ChannelId, _reply: &PrivateData) {
+        self.accept(now, channel);
+    }
+
     /// Asks the requester to wait up to `wait` for an answer.
     fn defer(&mut self, now: Time, channel: ChannelId, wait: Duration);
 
@@ -234,8 +255,8 @@ pub trait Hca {
         fill: &mut dyn FnMut(&mut [u8]) -> usize,
     ) -> SendStatus;
 
-    /// Stops reading a raw channel, or resumes. One that is ending is read to its end regardless,
-    /// and other channels ignore this.
+    /// Stops taking a kernel's messages, or resumes. A raw channel that is ending is read to its end
+    /// regardless, and verbs, whose channels share one receive queue, ignores this.
     fn hold(&mut self, _channel: ChannelId, _held: bool) {}
 
     /// Takes in a bounded batch of what has arrived, and runs the timers that are due.

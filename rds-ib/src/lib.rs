@@ -4,6 +4,7 @@
 //! [`UdpLink`] on a real network, [`MemoryLink`] in tests and simulation. [`TcpHca`] carries
 //! channels over TCP, and [`RoutingHca`] chooses between the two by [`PeerRules`].
 
+mod carrier;
 mod hca;
 mod limits;
 mod link;
@@ -15,6 +16,7 @@ pub mod subnet;
 mod tcp;
 mod time;
 
+pub use carrier::Carrier;
 pub use hca::*;
 pub use link::{
     Arrival, Ecn, Link, MemoryLink, MemoryPacket, Route, Routes, Train, TransmitError, UdpLink,

@@ -1,12 +1,13 @@
 //! Which transport reaches which peer.
 
 use std::cmp::Reverse;
-use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 use std::sync::Arc;
+use std::{fmt, io};
 
 use crate::limits::MAX_PEER_RULES;
+use crate::{Carrier, OpenError, ServiceId};
 
 /// A dialect of RDS, and what carries it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -16,23 +17,52 @@ pub enum Transport {
     Udp,
     /// To another daemon, where UDP is blocked.
     Tcp,
+    /// To another daemon, in standard RoCEv2 from a UDP socket.
+    Roce,
+    /// To another daemon, through an RDMA device.
+    Verbs,
     /// To a Linux kernel's `rds_tcp`.
     LinuxTcp,
+    /// To a Linux kernel's `rds_rdma`, from a UDP socket.
+    LinuxRoce,
+    /// To a Linux kernel's `rds_rdma`, through an RDMA device.
+    LinuxVerbs,
 }
 
 impl Transport {
-    const ALL: [Self; 3] = [Self::Udp, Self::Tcp, Self::LinuxTcp];
+    const ALL: [Self; 7] = [
+        Self::Udp,
+        Self::Tcp,
+        Self::Roce,
+        Self::Verbs,
+        Self::LinuxTcp,
+        Self::LinuxRoce,
+        Self::LinuxVerbs,
+    ];
 
     /// Whether the peer is a kernel, and not a daemon.
     pub fn is_linux(self) -> bool {
-        self == Self::LinuxTcp
+        matches!(self, Self::LinuxTcp | Self::LinuxRoce | Self::LinuxVerbs)
+    }
+
+    pub fn carrier(self) -> Carrier {
+        match self {
+            Self::Udp => Carrier::Udp,
+            Self::Tcp | Self::LinuxTcp => Carrier::Tcp,
+            Self::Roce | Self::LinuxRoce => Carrier::Roce,
+            Self::Verbs | Self::LinuxVerbs => Carrier::Verbs,
+        }
     }
 
     fn name(self) -> &'static str {
         match self {
             Self::Udp => "udp",
             Self::Tcp => "tcp",
+            Self::Roce => "roce",
+            Self::Verbs => "verbs",
             Self::LinuxTcp => "linux-tcp",
+            Self::LinuxRoce => "linux-roce",
+            Self::LinuxVerbs => "linux-verbs",
         }
     }
 }
@@ -48,12 +78,7 @@ impl FromStr for Transport {
 
     fn from_str(name: &str) -> Result<Self, PeerRuleError> {
         let found = Self::ALL.into_iter().find(|known| known.name() == name);
-        found.ok_or_else(|| match name {
-            "roce" | "verbs" | "linux-roce" | "linux-verbs" => {
-                PeerRuleError::MissingTransport(name.into())
-            }
-            _ => PeerRuleError::UnknownTransport(name.into()),
-        })
+        found.ok_or_else(|| PeerRuleError::UnknownTransport(name.into()))
     }
 }
 
@@ -73,10 +98,10 @@ pub enum PeerRuleError {
         network: IpAddr,
         length: u32,
     },
-    #[error("{0:?} is not a transport: use udp, tcp or linux-tcp")]
+    #[error(
+        "{0:?} is not a transport: use udp, tcp, roce or verbs for another rdsd, and linux-tcp, linux-roce or linux-verbs for a kernel"
+    )]
     UnknownTransport(String),
-    #[error("this version does not have the transport {0}: use udp, tcp or linux-tcp")]
-    MissingTransport(String),
     #[error("the rule {rule} and this node's address {node} are of different IP versions")]
     OtherFamily { rule: PeerRule, node: IpAddr },
     #[error("the rules {0} and {1} are for the same prefix")]
@@ -193,5 +218,40 @@ impl PeerRules {
         let has_default = self.0.last().is_some_and(|rule| rule.length == 0);
         self.0.iter().any(|rule| rule.transport == transport)
             || (transport == Transport::Udp && !has_default)
+    }
+
+    /// Whether any peer is a kernel.
+    pub fn has_kernels(&self) -> bool {
+        self.0.iter().any(|rule| rule.transport.is_linux())
+    }
+
+    pub(crate) fn needs(&self, carrier: Carrier) -> bool {
+        let is_on_it = |transport: &Transport| transport.carrier() == carrier;
+        Transport::ALL
+            .into_iter()
+            .filter(is_on_it)
+            .any(|transport| self.uses(transport))
+    }
+
+    /// Whether `carrier` is the peer's, and `service` is of its dialect.
+    pub(crate) fn admits(&self, peer: IpAddr, carrier: Carrier, service: ServiceId) -> bool {
+        let transport = self.transport(peer);
+        transport.carrier() == carrier && transport.is_linux() == (service == ServiceId::LINUX)
+    }
+
+    /// [`admits`](Self::admits), for a call of our own.
+    pub(crate) fn check(
+        &self,
+        remote: IpAddr,
+        carrier: Carrier,
+        service: ServiceId,
+    ) -> Result<(), OpenError> {
+        if self.admits(remote, carrier, service) {
+            return Ok(());
+        }
+        let transport = self.transport(remote);
+        let flaw = format!("its transport is {transport}, which does not have that service");
+        let cause = io::Error::new(io::ErrorKind::Unsupported, flaw);
+        Err(OpenError::NoRoute { remote, cause })
     }
 }

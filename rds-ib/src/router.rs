@@ -1,28 +1,36 @@
 //! The adapter that gives each peer to the carrier that its rule names.
 
+use std::fmt::Debug;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsRawFd, RawFd};
 use std::time::Duration;
 
 use rds_proto::cluster::PathEntry;
 
-use crate::tcp::{INQUIRER_PORT, is_tcp};
 use crate::time::earlier;
 use crate::{
-    ChannelId, ChannelStats, Endpoint, Event, Hca, Inquirer, LookupData, LookupId, OpenError,
-    PathInfo, PeerRules, PrivateData, SendStatus, ServiceId, SoftHca, TcpHca, Time, Transport,
+    Carrier, ChannelId, ChannelStats, Endpoint, Event, Hca, Inquirer, LookupData, LookupId,
+    OpenError, PathInfo, PeerRules, PrivateData, SendStatus, ServiceId, SoftHca, TcpHca, Time,
     UdpLink,
 };
 
-/// A port that could not be opened.
+/// Why a carrier could not be opened.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot bind {protocol} {address}: {cause}")]
-pub struct BindError {
-    /// "UDP" or "TCP".
-    pub protocol: &'static str,
-    pub address: SocketAddr,
-    pub cause: io::Error,
+pub enum BindError {
+    #[error("cannot bind {protocol} {address}: {cause}")]
+    Port {
+        /// "UDP" or "TCP".
+        protocol: &'static str,
+        address: SocketAddr,
+        cause: io::Error,
+    },
 }
+
+/// A carrier that asks for a turn through one descriptor.
+trait Adapter: Hca + AsRawFd + Debug + Send {}
+
+impl<T: Hca + AsRawFd + Debug + Send> Adapter for T {}
 
 /// An [`Hca`] over every carrier that the rules use, and no other.
 ///
@@ -30,43 +38,34 @@ pub struct BindError {
 #[derive(Debug)]
 pub struct RoutingHca {
     rules: PeerRules,
+    /// Apart, so that the default's turn needs no dynamic dispatch.
     udp: Option<SoftHca<UdpLink>>,
-    tcp: Option<Box<TcpHca>>,
-}
-
-/// Makes a call on one of the carriers, without dynamic dispatch. `None` if it is not there.
-macro_rules! on_carrier {
-    ($router:ident.$borrow:ident(), $is_tcp:expr, |$hca:ident| $call:expr) => {
-        if $is_tcp {
-            $router.tcp.$borrow().map(|$hca| $call)
-        } else {
-            $router.udp.$borrow().map(|$hca| $call)
-        }
-    };
+    others: Vec<(Carrier, Box<dyn Adapter>)>,
 }
 
 impl RoutingHca {
-    /// Opens the ports that `rules` call for. `locals` and `seed` are as in [`SoftHca::with_ports`],
-    /// and TCP uses only the first address.
+    /// Opens the carriers that `rules` call for. `locals` and `seed` are as in
+    /// [`SoftHca::with_ports`], and only UDP uses more than the first address.
     pub fn bind(locals: &[SocketAddr], rules: PeerRules, seed: u64) -> Result<Self, BindError> {
         let failed = |protocol| {
-            move |(address, cause)| BindError {
+            move |(address, cause)| BindError::Port {
                 protocol,
                 address,
                 cause,
             }
         };
-        let (mut udp, mut tcp) = (None, None);
-        if rules.uses(Transport::Udp) {
+        let mut udp = None;
+        let mut others: Vec<(Carrier, Box<dyn Adapter>)> = Vec::new();
+        if rules.needs(Carrier::Udp) {
             let link = UdpLink::bind_ports(locals).map_err(failed("UDP"))?;
             udp.insert(SoftHca::with_ports(link, locals, seed))
                 .set_rules(rules.clone());
         }
-        if rules.uses(Transport::Tcp) || rules.uses(Transport::LinuxTcp) {
-            let carrier = TcpHca::bind(locals[0], rules.clone()).map_err(failed("TCP"))?;
-            tcp = Some(Box::new(carrier));
+        if rules.needs(Carrier::Tcp) {
+            let tcp = TcpHca::bind(locals[0], rules.clone()).map_err(failed("TCP"))?;
+            others.push((Carrier::Tcp, Box::new(tcp)));
         }
-        Ok(Self { rules, udp, tcp })
+        Ok(Self { rules, udp, others })
     }
 
     /// The UDP carrier, whose descriptors the event loop must watch.
@@ -74,46 +73,66 @@ impl RoutingHca {
         self.udp.as_mut()
     }
 
-    /// The TCP carrier, whose descriptor the event loop must watch.
-    pub fn tcp(&self) -> Option<&TcpHca> {
-        self.tcp.as_deref()
+    /// The other carriers' descriptors. A turn is due when one is reported readable.
+    pub fn other_descriptors(&self) -> impl Iterator<Item = RawFd> {
+        self.others.iter().map(|(_, hca)| hca.as_raw_fd())
     }
 
-    fn is_over_tcp(&self, peer: IpAddr) -> bool {
-        self.rules.transport(peer) != Transport::Udp
+    fn get(&self, carrier: Carrier) -> Option<&dyn Hca> {
+        if carrier == Carrier::Udp {
+            return Some(self.udp.as_ref()?);
+        }
+        let (_, hca) = self.others.iter().find(|(kind, _)| *kind == carrier)?;
+        Some(hca.as_ref())
     }
-}
 
-/// Only an address of the other IP version can be without a carrier.
-fn no_carrier<T>(remote: IpAddr) -> Result<T, OpenError> {
-    let cause = io::Error::new(io::ErrorKind::Unsupported, "no transport reaches it");
-    Err(OpenError::NoRoute { remote, cause })
+    #[inline]
+    fn get_mut(&mut self, carrier: Carrier) -> Option<&mut dyn Hca> {
+        if carrier == Carrier::Udp {
+            return Some(self.udp.as_mut()?);
+        }
+        let (_, hca) = self.others.iter_mut().find(|(kind, _)| *kind == carrier)?;
+        Some(hca.as_mut())
+    }
+
+    /// Only an address of the other IP version can be without a carrier.
+    fn for_peer(&mut self, remote: IpAddr) -> Result<&mut dyn Hca, OpenError> {
+        self.get_mut(self.rules.transport(remote).carrier())
+            .ok_or_else(|| OpenError::NoRoute {
+                remote,
+                cause: io::Error::new(io::ErrorKind::Unsupported, "no transport reaches it"),
+            })
+    }
+
+    #[inline]
+    fn on_channel<T>(
+        &mut self,
+        channel: ChannelId,
+        call: impl FnOnce(&mut dyn Hca) -> T,
+    ) -> Option<T> {
+        self.get_mut(Carrier::of_channel(channel)).map(call)
+    }
 }
 
 impl Hca for RoutingHca {
     fn resolve_path(&mut self, now: Time, remote: IpAddr) -> Result<PathInfo, OpenError> {
-        on_carrier!(self.as_mut(), self.is_over_tcp(remote), |hca| hca
-            .resolve_path(now, remote))
-        .unwrap_or_else(|| no_carrier(remote))
+        self.for_peer(remote)?.resolve_path(now, remote)
     }
 
     fn learn_ports(&mut self, ports: &[IpAddr]) {
-        if let Some(&node) = ports.first() {
-            on_carrier!(self.as_mut(), self.is_over_tcp(node), |hca| hca
-                .learn_ports(ports));
+        if let Some(Ok(hca)) = ports.first().map(|&node| self.for_peer(node)) {
+            hca.learn_ports(ports);
         }
     }
 
     fn known_ports(&self, node: IpAddr) -> &[IpAddr] {
-        on_carrier!(self.as_ref(), self.is_over_tcp(node), |hca| hca
-            .known_ports(node))
-        .unwrap_or_default()
+        let hca = self.get(self.rules.transport(node).carrier());
+        hca.map_or(&[], |hca| hca.known_ports(node))
     }
 
     fn paths(&mut self, node: IpAddr, channel: Option<ChannelId>) -> Vec<PathEntry> {
-        on_carrier!(self.as_mut(), self.is_over_tcp(node), |hca| hca
-            .paths(node, channel))
-        .unwrap_or_default()
+        let hca = self.for_peer(node);
+        hca.map_or(Vec::new(), |hca| hca.paths(node, channel))
     }
 
     fn look_up(
@@ -123,22 +142,21 @@ impl Hca for RoutingHca {
         service: ServiceId,
         data: &LookupData,
     ) -> Result<LookupId, OpenError> {
-        on_carrier!(self.as_mut(), self.is_over_tcp(remote), |hca| hca
-            .look_up(now, remote, service, data))
-        .unwrap_or_else(|| no_carrier(remote))
+        self.for_peer(remote)?.look_up(now, remote, service, data)
     }
 
     fn answer_lookup(&mut self, now: Time, to: Inquirer, qpn: Option<u32>, data: &LookupData) {
-        on_carrier!(self.as_mut(), to.port == INQUIRER_PORT, |hca| hca
-            .answer_lookup(now, to, qpn, data));
+        if let Some(hca) = self.get_mut(Carrier::of_inquirer(&to)) {
+            hca.answer_lookup(now, to, qpn, data);
+        }
     }
 
     fn listen(&mut self, service: ServiceId) {
-        if let Some(udp) = (self.udp.as_mut()).filter(|_| service != ServiceId::LINUX_TCP) {
+        if let Some(udp) = (self.udp.as_mut()).filter(|_| service != ServiceId::LINUX) {
             udp.listen(service);
         }
-        if let Some(tcp) = &mut self.tcp {
-            tcp.listen(service);
+        for (_, hca) in &mut self.others {
+            hca.listen(service);
         }
     }
 
@@ -148,33 +166,29 @@ impl Hca for RoutingHca {
         endpoint: &Endpoint,
         path: &PathInfo,
     ) -> Result<ChannelId, OpenError> {
-        let is_over_tcp = self.is_over_tcp(path.remote) || endpoint.service == ServiceId::LINUX_TCP;
-        on_carrier!(self.as_mut(), is_over_tcp, |hca| hca
-            .connect(now, endpoint, path))
-        .unwrap_or_else(|| no_carrier(path.remote))
+        let carrier = self.rules.transport(path.remote).carrier();
+        self.rules.check(path.remote, carrier, endpoint.service)?;
+        self.for_peer(path.remote)?.connect(now, endpoint, path)
     }
 
     fn accept(&mut self, now: Time, channel: ChannelId) {
-        on_carrier!(self.as_mut(), is_tcp(channel), |hca| hca
-            .accept(now, channel));
+        self.on_channel(channel, |hca| hca.accept(now, channel));
+    }
+
+    fn accept_with(&mut self, now: Time, channel: ChannelId, reply: &PrivateData) {
+        self.on_channel(channel, |hca| hca.accept_with(now, channel, reply));
     }
 
     fn defer(&mut self, now: Time, channel: ChannelId, wait: Duration) {
-        on_carrier!(self.as_mut(), is_tcp(channel), |hca| hca
-            .defer(now, channel, wait));
+        self.on_channel(channel, |hca| hca.defer(now, channel, wait));
     }
 
     fn reject(&mut self, now: Time, channel: ChannelId, private_data: &PrivateData) {
-        on_carrier!(self.as_mut(), is_tcp(channel), |hca| hca.reject(
-            now,
-            channel,
-            private_data
-        ));
+        self.on_channel(channel, |hca| hca.reject(now, channel, private_data));
     }
 
     fn disconnect(&mut self, now: Time, channel: ChannelId) {
-        on_carrier!(self.as_mut(), is_tcp(channel), |hca| hca
-            .disconnect(now, channel));
+        self.on_channel(channel, |hca| hca.disconnect(now, channel));
     }
 
     #[inline]
@@ -184,14 +198,12 @@ impl Hca for RoutingHca {
         channel: ChannelId,
         fill: &mut dyn FnMut(&mut [u8]) -> usize,
     ) -> SendStatus {
-        on_carrier!(self.as_mut(), is_tcp(channel), |hca| hca
-            .send(now, channel, fill))
-        .unwrap_or(SendStatus::Blocked)
+        self.on_channel(channel, |hca| hca.send(now, channel, fill))
+            .unwrap_or(SendStatus::Blocked)
     }
 
     fn hold(&mut self, channel: ChannelId, held: bool) {
-        on_carrier!(self.as_mut(), is_tcp(channel), |hca| hca
-            .hold(channel, held));
+        self.on_channel(channel, |hca| hca.hold(channel, held));
     }
 
     #[inline]
@@ -199,15 +211,15 @@ impl Hca for RoutingHca {
         if let Some(udp) = &mut self.udp {
             udp.poll(now);
         }
-        if let Some(tcp) = &mut self.tcp {
-            tcp.poll(now);
+        for (_, hca) in &mut self.others {
+            hca.poll(now);
         }
     }
 
     #[inline]
     fn next_event(&mut self, now: Time) -> Option<Event<'_>> {
         let event = self.udp.as_mut().and_then(|udp| udp.next_event(now));
-        event.or_else(|| self.tcp.as_mut()?.next_event(now))
+        event.or_else(|| (self.others.iter_mut()).find_map(|(_, hca)| hca.next_event(now)))
     }
 
     #[inline]
@@ -215,29 +227,29 @@ impl Hca for RoutingHca {
         if let Some(udp) = &mut self.udp {
             udp.flush(now);
         }
-        if let Some(tcp) = &mut self.tcp {
-            tcp.flush(now);
+        for (_, hca) in &mut self.others {
+            hca.flush(now);
         }
     }
 
     #[inline]
     fn next_deadline(&self) -> Option<Time> {
         let udp = self.udp.as_ref().and_then(|udp| udp.next_deadline());
-        earlier(udp, self.tcp.as_ref().and_then(|tcp| tcp.next_deadline()))
+        let others = self.others.iter().map(|(_, hca)| hca.next_deadline());
+        others.fold(udp, earlier)
     }
 
     fn channel_stats(&self, channel: ChannelId) -> Option<ChannelStats> {
-        on_carrier!(self.as_ref(), is_tcp(channel), |hca| hca
-            .channel_stats(channel))
-        .flatten()
+        self.get(Carrier::of_channel(channel))?
+            .channel_stats(channel)
     }
 
     fn counters(&self, visit: &mut dyn FnMut(&'static str, u64)) {
         if let Some(udp) = &self.udp {
             udp.counters(visit);
         }
-        if let Some(tcp) = &self.tcp {
-            tcp.counters(visit);
+        for (_, hca) in &self.others {
+            hca.counters(visit);
         }
     }
 }

@@ -44,7 +44,7 @@ impl Kernels {
         peer: IpAddr,
     ) -> Result<(), Failure> {
         let endpoint = Endpoint {
-            service: ServiceId::LINUX_TCP,
+            service: ServiceId::LINUX,
             private_data: [0; _],
         };
         let path = hca.resolve_path(host.now, peer)?;

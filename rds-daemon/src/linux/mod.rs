@@ -16,7 +16,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use rds_ib::{ChannelId, CloseReason, Hca, OpenError, PeerRules, Time, Transport};
+use rds_ib::{ChannelId, CloseReason, Hca, OpenError, PeerRules, Time};
 use rds_proto::local::{SessionInfo, SessionState};
 use rds_sock::shared::SharedMemory;
 
@@ -119,7 +119,7 @@ pub struct Kernels {
 impl Kernels {
     pub fn new(rules: PeerRules, down_after: Duration) -> Self {
         Self {
-            is_in_use: rules.uses(Transport::LinuxTcp),
+            is_in_use: rules.has_kernels(),
             rules,
             table: BTreeMap::new(),
             channels: BTreeMap::new(),

@@ -112,7 +112,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
         (sessions.drop_converted(&mut host, &rules))
             .and_then(|()| kernels.drop_converted(&mut host))
             .map_err(|StoreFull| Damage::NoRoom)?;
-        hca.listen(ServiceId::LINUX_TCP);
+        hca.listen(ServiceId::LINUX);
         hca.listen(ServiceId(SERVICE_ID));
         Ok(Self {
             host,

@@ -14,10 +14,10 @@ use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType};
 
 use super::Error;
 
-/// A token for each port, one for link events and one for TCP. They lie below the loop's own.
+/// A token for each port, one for link events and one for the other carriers. They lie below the loop's own.
 const FIRST_TOKEN: usize = usize::MAX - 64;
 const LINK_EVENTS: Token = Token(FIRST_TOKEN + MAX_PORTS);
-const TCP: Token = Token(LINK_EVENTS.0 + 1);
+const OTHER_CARRIERS: Token = Token(LINK_EVENTS.0 + 1);
 
 /// `RTMGRP_LINK`, `RTMGRP_IPV4_IFADDR` and `RTMGRP_IPV6_IFADDR`, which any user may join.
 const NETLINK_GROUPS: u32 = 0x1 | 0x10 | 0x100;
@@ -68,19 +68,27 @@ pub(super) fn check_addrs(addrs: &[IpAddr], insecure: bool) -> Result<(), Error>
 /// Binds every address. While the host has one of them, the others may come later: a daemon must
 /// be able to start with a link down.
 pub(super) fn bind(addrs: &[SocketAddr], peers: PeerRules, seed: u64) -> Result<RoutingHca, Error> {
-    RoutingHca::bind(addrs, peers, seed).map_err(|error| {
-        let BindError { protocol, address: addr, cause } = error;
-        match cause.kind() {
+    RoutingHca::bind(addrs, peers, seed).map_err(|error| match error {
+        BindError::Port {
+            protocol,
+            address,
+            cause,
+        } => port_error(protocol, address, cause),
+    })
+}
+
+fn port_error(protocol: &str, addr: SocketAddr, cause: io::Error) -> Error {
+    match cause.kind() {
             ErrorKind::AddrNotAvailable => Error::new(format!("cannot serve {}: it is not an address of this host", addr.ip()))
                 .hint_at("give --addr one of those that `ip address` lists"),
             ErrorKind::AddrInUse => Error::new(format!("cannot serve {addr}: that {protocol} port is in use"))
                 .hint_at(match protocol {
+                    "UDP" if addr.port() == 4791 => "stop the program that has it (`ss -ulpn` names it); if an RDMA device such as rxe has it, use verbs in place of roce",
                     "UDP" => "stop the program that has it (`ss -ulpn` names it), or choose another --addr or --port",
                     _ => "stop the program that has it (`ss -tlpn` names it; the kernel's rds_tcp module takes 16385), or choose another --addr",
                 }),
             _ => Error::cannot(format_args!("serve {addr}"), cause).hint_at("choose another --addr or --port"),
         }
-    })
 }
 
 /// Passes the loop's events to the adapter.
@@ -100,8 +108,8 @@ impl Network {
             link_events: None,
             ports_up: Vec::new(),
         };
-        if let Some(tcp) = hca.tcp() {
-            registry.register(&mut SourceFd(&tcp.as_raw_fd()), TCP, Interest::READABLE)?;
+        for fd in hca.other_descriptors() {
+            registry.register(&mut SourceFd(&fd), OTHER_CARRIERS, Interest::READABLE)?;
         }
         let Some(hca) = hca.udp() else {
             return Ok(network);
@@ -126,12 +134,12 @@ impl Network {
     }
 
     pub fn owns(token: Token) -> bool {
-        (FIRST_TOKEN..=TCP.0).contains(&token.0)
+        (FIRST_TOKEN..=OTHER_CARRIERS.0).contains(&token.0)
     }
 
     pub fn on_ready(&mut self, token: Token, now: fn() -> Time, hca: &mut RoutingHca) {
-        // The TCP carrier needs only the turn that follows.
-        let Some(hca) = hca.udp().filter(|_| token != TCP) else {
+        // The other carriers need only the turn that follows.
+        let Some(hca) = hca.udp().filter(|_| token != OTHER_CARRIERS) else {
             return;
         };
         match &self.link_events {

@@ -11,21 +11,14 @@ use socket2::Socket;
 use super::lookup::Question;
 use super::wire::{Decoder, Encoder};
 use crate::limits::TCP_SPARE_BUFFERS;
-use crate::{ChannelId, CloseReason, Time};
-
-/// Tells this carrier's ids from the soft HCA's.
-const ID_MARK: u64 = 1 << 63;
-
-pub fn is_tcp(id: ChannelId) -> bool {
-    id.0 & ID_MARK != 0
-}
+use crate::{Carrier, ChannelId, CloseReason, Time};
 
 pub fn token(id: ChannelId) -> Token {
-    Token((id.0 & !ID_MARK) as usize)
+    Token(Carrier::unmark(id.0) as usize)
 }
 
 pub fn id_of(token: Token) -> ChannelId {
-    ChannelId(token.0 as u64 | ID_MARK)
+    ChannelId(Carrier::Tcp.mark(token.0 as u64))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -160,7 +153,7 @@ pub struct Table {
 impl Table {
     pub fn insert(&mut self, connection: Connection, deadline: Time) -> ChannelId {
         self.serial += 1;
-        let id = ChannelId(self.serial | ID_MARK);
+        let id = ChannelId(Carrier::Tcp.mark(self.serial));
         self.all.insert(id, connection);
         self.set_deadline(id, Some(deadline));
         id

@@ -8,9 +8,9 @@ use rds_proto::mad::RejectReason;
 
 use super::connection::{Connection, State, token};
 use super::wire::{Fault, Frame, VERSION};
-use super::{INQUIRER_PORT, TcpHca, socket};
+use super::{TcpHca, socket};
 use crate::limits::{MAX_DEFERRAL, TCP_MAX_CONNECTIONS, TCP_PATIENCE};
-use crate::{ChannelId, CloseReason, Event, Inquirer, OpenError, Time, Transport};
+use crate::{Carrier, ChannelId, CloseReason, Event, Inquirer, OpenError, Time, Transport};
 
 impl TcpHca {
     /// Makes a connection that the next flush dials.
@@ -122,7 +122,7 @@ impl TcpHca {
             (State::Arrived, Frame::Lookup(service, &data)) => {
                 self.set_state(id, State::Asked);
                 let from = Inquirer {
-                    port: INQUIRER_PORT,
+                    port: Carrier::Tcp.inquirer_port(),
                     from: SocketAddr::new(remote, 0),
                     transaction: id.0,
                     request_id: 0,

@@ -71,8 +71,8 @@ impl TcpHca {
         let is_raw = transport.is_linux();
         let is_served = match transport {
             Transport::Tcp => true,
-            Transport::LinuxTcp => self.services.contains(&ServiceId::LINUX_TCP),
-            Transport::Udp => false,
+            Transport::LinuxTcp => self.services.contains(&ServiceId::LINUX),
+            _ => false,
         };
         if !is_served || port != self.address_of(peer, is_raw).port() {
             self.counters.refused_other_transport += 1;
@@ -145,7 +145,7 @@ impl TcpHca {
             let request = Event::Request {
                 channel,
                 remote,
-                service: ServiceId::LINUX_TCP,
+                service: ServiceId::LINUX,
                 private_data: [0; _],
             };
             self.tell(channel, request);

@@ -7,7 +7,7 @@ use super::TcpHca;
 use super::connection::State;
 use super::wire::Frame;
 use crate::limits::{LOOKUP_PATIENCE, MAX_RETRY_INTERVAL, TCP_MAX_LOOKUPS};
-use crate::{ChannelId, Event, LookupData, LookupId, OpenError, ServiceId, Time};
+use crate::{Carrier, ChannelId, Event, LookupData, LookupId, OpenError, ServiceId, Time};
 
 #[derive(Clone, Debug)]
 pub struct Question {
@@ -46,7 +46,7 @@ impl TcpHca {
         }
         self.lookups.serial = self.lookups.serial.wrapping_add(1);
         // No id of the soft HCA's has a lower half of zero.
-        let id = LookupId(u64::from(self.lookups.serial) << 32);
+        let id = LookupId(Carrier::Tcp.mark(self.lookups.serial.into()));
         let question = Question {
             id,
             remote,

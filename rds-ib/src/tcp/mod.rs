@@ -23,7 +23,6 @@ use std::{fmt, io};
 use mio::{Events, Poll};
 use rds_proto::cluster::PathEntry;
 
-pub(crate) use self::connection::is_tcp;
 use self::connection::{Spares, State, Table};
 use self::counters::Counters;
 use self::inbound::{Budget, Step};
@@ -41,8 +40,6 @@ use crate::{
 
 /// Where a Linux kernel listens, and calls.
 const LINUX_PORT: u16 = 16385;
-/// Marks an [`Inquirer`] as this carrier's: no node has so many ports.
-pub(crate) const INQUIRER_PORT: u8 = u8::MAX;
 
 /// An [`Hca`] on non-blocking TCP sockets, for the peers whose transport is `tcp` or `linux-tcp`.
 ///
@@ -127,7 +124,7 @@ impl TcpHca {
     }
 
     fn serves_framed(&self, service: ServiceId) -> bool {
-        service != ServiceId::LINUX_TCP && self.services.contains(&service)
+        service != ServiceId::LINUX && self.services.contains(&service)
     }
 
     fn tell(&mut self, id: ChannelId, event: Event<'static>) {
@@ -215,7 +212,7 @@ impl Hca for TcpHca {
         endpoint: &Endpoint,
         path: &PathInfo,
     ) -> Result<ChannelId, OpenError> {
-        let is_raw = endpoint.service == ServiceId::LINUX_TCP;
+        let is_raw = endpoint.service == ServiceId::LINUX;
         let id = self.prepare_call(path.remote, is_raw, now)?;
         if !is_raw {
             self.put(id, Frame::Request(endpoint.service, &endpoint.private_data));

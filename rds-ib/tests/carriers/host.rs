@@ -54,13 +54,13 @@ pub fn dial(from: IpAddr, to: impl Into<SocketAddr>) -> TcpStream {
 }
 
 /// What an event loop must know of an adapter.
-pub trait Carrier: Hca {
+pub trait Driven: Hca {
     fn descriptors(&mut self) -> Vec<RawFd>;
 
     fn on_readable(&mut self) {}
 }
 
-impl Carrier for SoftHca<UdpLink> {
+impl Driven for SoftHca<UdpLink> {
     fn descriptors(&mut self) -> Vec<RawFd> {
         self.link().descriptors().map(|fd| fd.as_raw_fd()).collect()
     }
@@ -70,16 +70,16 @@ impl Carrier for SoftHca<UdpLink> {
     }
 }
 
-impl Carrier for TcpHca {
+impl Driven for TcpHca {
     fn descriptors(&mut self) -> Vec<RawFd> {
         vec![self.as_raw_fd()]
     }
 }
 
-impl Carrier for RoutingHca {
+impl Driven for RoutingHca {
     fn descriptors(&mut self) -> Vec<RawFd> {
-        let mut all = self.udp().map(Carrier::descriptors).unwrap_or_default();
-        all.extend(self.tcp().map(AsRawFd::as_raw_fd));
+        let mut all = self.udp().map(Driven::descriptors).unwrap_or_default();
+        all.extend(self.other_descriptors());
         all
     }
 
@@ -94,6 +94,7 @@ impl Carrier for RoutingHca {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Seen {
     Request(ChannelId, IpAddr, ServiceId, PrivateData),
+    Replied(ChannelId, PrivateData),
     Established(ChannelId),
     Closed(ChannelId, CloseReason),
     Lookup(Inquirer, ServiceId, LookupData),
@@ -111,7 +112,7 @@ pub struct Channel {
 
 pub struct Host {
     pub ip: IpAddr,
-    pub hca: Box<dyn Carrier>,
+    pub hca: Box<dyn Driven>,
     pub seen: VecDeque<Seen>,
     pub channels: BTreeMap<ChannelId, Channel>,
     /// What lookups are answered with, in the turn that brings them.
@@ -119,9 +120,9 @@ pub struct Host {
 }
 
 impl Host {
-    fn new(ip: IpAddr, mut hca: impl Carrier + 'static) -> Self {
+    fn new(ip: IpAddr, mut hca: impl Driven + 'static) -> Self {
         hca.listen(SERVICE);
-        hca.listen(ServiceId::LINUX_TCP);
+        hca.listen(ServiceId::LINUX);
         Self {
             ip,
             hca: Box::new(hca),
@@ -215,6 +216,7 @@ impl Host {
                 | Event::Message(id, _)
                 | Event::Writable(id)
                 | Event::Acknowledged(id, _)
+| Event::Replied(id, _)
                 | Event::Closed(id, _) => open(id),
                 _ => {}
             }
@@ -237,7 +239,8 @@ impl Host {
                     self.seen
                         .push_back(Seen::Request(channel, remote, service, private_data));
                 }
-                Event::Established(id) => self.seen.push_back(Seen::Established(id)),
+                Event::Replied(id, data) => self.seen.push_back(Seen::Replied(id, data)),
+Event::Established(id) => self.seen.push_back(Seen::Established(id)),
                 Event::Closed(id, reason) => {
                     self.channel(id).closed = true;
                     self.seen.push_back(Seen::Closed(id, reason));

@@ -9,7 +9,7 @@ use socket2::{Domain, SockRef, Socket, Type};
 
 use crate::host::*;
 
-const RAW: ServiceId = ServiceId::LINUX_TCP;
+const RAW: ServiceId = ServiceId::LINUX;
 
 /// The node's own port is another, which raw channels must ignore.
 fn start(ip: IpAddr) -> [Host; 1] {

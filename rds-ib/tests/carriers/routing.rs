@@ -24,11 +24,11 @@ fn one_adapter_serves_three_transports_on_one_port() {
     }
     let _stream = dial(linux, (here, PORT));
     let request = next(hosts, 0);
-    assert!(matches!(request, Seen::Request(_, from, ServiceId::LINUX_TCP, _) if from == linux));
+    assert!(matches!(request, Seen::Request(_, from, ServiceId::LINUX, _) if from == linux));
     for (peer, service) in [
         (linux, SERVICE),
-        (tcp, ServiceId::LINUX_TCP),
-        (udp, ServiceId::LINUX_TCP),
+        (tcp, ServiceId::LINUX),
+        (udp, ServiceId::LINUX),
     ] {
         assert!(matches!(
             hosts[0].try_connect(peer, service),

@@ -110,7 +110,7 @@ impl<L: Link> Host<L> {
                 }
                 Event::LookedUp(id, answer) => self.answers.push((id, answer)),
                 Event::Writable(channel) => self.stream(channel).blocked = false,
-                Event::Acknowledged(..) => unreachable!("no channel is raw"),
+                Event::Acknowledged(..) | Event::Replied(..) => unreachable!("no peer is a kernel"),
                 Event::Closed(channel, reason) => {
                     assert_eq!(self.stream(channel).closed.replace(reason), None);
                 }

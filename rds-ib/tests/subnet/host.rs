@@ -210,7 +210,7 @@ impl Host {
                 Event::Established(channel) => subnet.on_established(now, channel),
                 Event::Message(channel, message) => subnet.on_message(now, channel, message),
                 Event::Writable(channel) => subnet.on_writable(channel),
-                Event::Acknowledged(..) => unreachable!("no channel is raw"),
+                Event::Acknowledged(..) | Event::Replied(..) => unreachable!("no peer is a kernel"),
                 Event::Closed(channel, reason) => subnet.on_closed(now, channel, reason),
                 other => panic!("{other:?}"),
             }

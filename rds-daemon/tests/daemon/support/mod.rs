@@ -15,7 +15,7 @@ use rds_sock::{DatagramId, Error, Event, Fate, RdsSocket, Received, SendOptions,
 
 pub use self::child::{Child, in_own_process};
 pub use self::host::Host;
-pub use self::kernel::{Kernel, Wire};
+pub use self::kernel::Kernel;
 pub use self::poller::{Poller, Trigger, is_readable};
 pub use self::raw_client::{RawClient, frame, send_frame};
 pub use self::sparse::extents;

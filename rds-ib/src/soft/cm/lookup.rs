@@ -13,7 +13,9 @@ use crate::soft::channel::Retry;
 use crate::soft::counters::DropReason;
 use crate::soft::engine::Engine;
 use crate::soft::paths::Way;
-use crate::{Event, Inquirer, LookupData, LookupId, OpenError, Routes, ServiceId, Time, Transport};
+use crate::{
+    Carrier, Event, Inquirer, LookupData, LookupId, OpenError, Routes, ServiceId, Time, Transport,
+};
 
 /// The private data is the transport version, padded, then the consumer's.
 const DATA_OFFSET: usize = 4;
@@ -80,7 +82,8 @@ impl Engine {
         }
         let request_id = self.random.u32(1..);
         lookups.serial = lookups.serial.wrapping_add(1);
-        let id = LookupId(u64::from(lookups.serial) << 32 | u64::from(request_id));
+        let id =
+            LookupId(Carrier::Udp.mark(u64::from(lookups.serial) << 32 | u64::from(request_id)));
         let mut private_data = private_data(data);
         if super::may_detour(&paths, remote) {
             PortList::from_iter([remote]).emit(&mut private_data[TARGET_OFFSET..]);
