@@ -216,7 +216,7 @@ impl Host {
                 | Event::Message(id, _)
                 | Event::Writable(id)
                 | Event::Acknowledged(id, _)
-| Event::Replied(id, _)
+                | Event::Replied(id, _)
                 | Event::Closed(id, _) => open(id),
                 _ => {}
             }
@@ -240,7 +240,7 @@ impl Host {
                         .push_back(Seen::Request(channel, remote, service, private_data));
                 }
                 Event::Replied(id, data) => self.seen.push_back(Seen::Replied(id, data)),
-Event::Established(id) => self.seen.push_back(Seen::Established(id)),
+                Event::Established(id) => self.seen.push_back(Seen::Established(id)),
                 Event::Closed(id, reason) => {
                     self.channel(id).closed = true;
                     self.seen.push_back(Seen::Closed(id, reason));

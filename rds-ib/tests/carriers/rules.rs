@@ -41,7 +41,6 @@ fn a_bad_rule_is_refused_with_its_cause() {
         ("10.1.2.3/16=tcp", "host bits set: write 10.1.0.0/16"),
         ("10.0.0.1=sctp", "\"sctp\" is not a transport"),
         ("10.0.0.1=linux-udp", "linux-tcp, linux-roce or linux-verbs"),
-,
     ] {
         let error = rule.parse::<PeerRule>().unwrap_err().to_string();
         assert!(error.contains(cause), "{rule}: {error}");
