@@ -72,6 +72,8 @@ counters! {
     linux_maps_sent,
     /// Times that a kernel's connection went unread, for want of room.
     linux_reads_held,
+    /// Messages over InfiniBand that were left for the kernel to send again, for want of room.
+    linux_messages_put_off,
     events_missed,
     store_full,
     /// Times that this process found that it had been paused.

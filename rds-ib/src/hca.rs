@@ -255,8 +255,8 @@ pub trait Hca {
         fill: &mut dyn FnMut(&mut [u8]) -> usize,
     ) -> SendStatus;
 
-    /// Stops taking a kernel's messages, or resumes. A raw channel that is ending is read to its end
-    /// regardless, and verbs, whose channels share one receive queue, ignores this.
+    /// Stops reading a raw channel, or resumes. One that is ending is read to its end regardless,
+    /// and other channels ignore this.
     fn hold(&mut self, _channel: ChannelId, _held: bool) {}
 
     /// Takes in a bounded batch of what has arrived, and runs the timers that are due.

@@ -54,7 +54,7 @@ impl Kernels {
                 return true;
             };
             if let Some(connection) = &mut kernel.connection {
-                connection.outbound.probe();
+                connection.outbound.numbering.probe();
             }
             false
         });

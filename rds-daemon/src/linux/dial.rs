@@ -1,16 +1,18 @@
 //! Opening and closing connections, and routing the adapter's events to them.
 //!
-//! Only a connection from the lower address carries data. The higher asks for one by a *knock*: it
-//! connects, and closes at once.
+//! Over TCP, only a connection from the lower address carries data. The higher asks for one by a
+//! *knock*: it connects, and closes at once.
 
 use std::net::IpAddr;
 
-use rds_ib::{ChannelId, CloseReason, Endpoint, Hca, ServiceId, Time, rds_open_rc_channel};
+use rds_ib::{
+    ChannelId, CloseReason, Endpoint, Hca, PrivateData, ServiceId, Time, rds_open_rc_channel,
+};
 use rds_sock::shared::SharedMemory;
 
 use super::inbound::Inbound;
 use super::outbound::Outbound;
-use super::{Connection, Failure, Kernel, Kernels};
+use super::{Connection, Failure, Framing, Kernel, Kernels};
 use crate::host::Host;
 use crate::limits::{FIRST_BACKOFF, KERNEL_CALL_BACK_TIME, MAX_BACKOFF, STEADY_CONNECTION_TIME};
 use crate::store::StoreMemory;
@@ -22,12 +24,28 @@ impl Kernel {
         self.called_until = now + KERNEL_CALL_BACK_TIME;
     }
 
+    pub(super) fn note_failure<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+        failure: Failure,
+    ) {
+        host.counters.connections_failed += 1;
+        host.counters.peer_protocol_errors += u64::from(matches!(failure, Failure::Protocol(_)));
+        host.counters.store_full += u64::from(matches!(failure, Failure::StoreFull));
+        let repeated = (self.last_failure.as_ref())
+            .is_some_and(|last| last.to_string() == failure.to_string());
+        if !repeated && host.may_log() {
+            tracing::info!(peer = %self.log.saved.peer, "connection ended: {failure}");
+        }
+        self.last_failure = Some(failure);
+    }
+
     fn connect(&mut self, now: Time, channel: ChannelId, is_knock: bool) {
         self.connection = Some(Connection {
             channel,
             opened_at: now,
             is_knock,
-            established: false,
+            is_up: false,
             blocked: false,
             held: false,
             inbound: Inbound::default(),
@@ -43,16 +61,18 @@ impl Kernels {
         hca: &mut impl Hca,
         peer: IpAddr,
     ) -> Result<(), Failure> {
+        let Some(kernel) = self.table.get_mut(&peer) else {
+            return Ok(());
+        };
         let endpoint = Endpoint {
             service: ServiceId::LINUX,
-            private_data: [0; _],
+            private_data: kernel.hello(host.addr),
         };
         let path = hca.resolve_path(host.now, peer)?;
         let channel = rds_open_rc_channel(hca, host.now, &endpoint, &path)?;
         self.channels.insert(channel, peer);
-        if let Some(kernel) = self.table.get_mut(&peer) {
-            kernel.connect(host.now, channel, host.addr > peer);
-        }
+        let is_knock = kernel.framing == Framing::Stream && host.addr > peer;
+        kernel.connect(host.now, channel, is_knock);
         Ok(())
     }
 
@@ -62,27 +82,45 @@ impl Kernels {
         hca: &mut impl Hca,
         channel: ChannelId,
         peer: IpAddr,
+        private_data: &PrivateData,
     ) {
         let (now, is_knock) = (host.now, peer > host.addr);
         let is_welcome = peer != host.addr && self.rules.transport(peer).is_linux();
         let Some(kernel) = is_welcome.then(|| self.open(host, peer)).flatten() else {
             return hca.reject(now, channel, &[0; _]);
         };
+        if kernel.framing == Framing::Fragments {
+            return self.on_hello(host, hca, (channel, peer), private_data);
+        }
         if is_knock {
             kernel.expect_calls(now);
             kernel.redial_at = kernel.redial_at.min(now + FIRST_BACKOFF);
             // It knocks only when it has no connection. If we have one, this finds out which is right.
             if let Some(connection) = &mut kernel.connection {
-                connection.outbound.probe();
+                connection.outbound.numbering.probe();
             }
             return hca.reject(now, channel, &[0; _]);
         }
-        // The adapter has drained any earlier connection, so the newer one can win.
-        self.end(host, peer, Some(Failure::Replaced));
+        self.take_call(host, channel, peer);
+        hca.accept(now, channel);
+    }
+
+    /// The newer connection wins. Over TCP, the adapter has drained any earlier one.
+    pub(super) fn take_call<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+        channel: ChannelId,
+        peer: IpAddr,
+    ) {
+        let had_one = (self
+            .table
+            .get(&peer)
+            .and_then(|kernel| kernel.connection.as_ref()))
+        .is_some_and(|connection| connection.is_up);
+        self.end(host, peer, had_one.then_some(Failure::Replaced));
         if let Some(kernel) = self.touch(peer) {
-            kernel.connect(now, channel, false);
+            kernel.connect(host.now, channel, false);
             self.channels.insert(channel, peer);
-            hca.accept(now, channel);
         }
     }
 
@@ -102,7 +140,7 @@ impl Kernels {
         };
         match &mut kernel.connection {
             Some(connection) if !connection.is_knock => {
-                connection.established = true;
+                connection.is_up = kernel.framing == Framing::Fragments;
                 kernel.connections += 1;
                 host.counters.connections_opened += 1;
             }
@@ -143,7 +181,7 @@ impl Kernels {
                 .outbound
                 .acknowledge(&mut kernel.log, host, bytes);
             kernel.ready.extend(kernel.log.blocked_flows.drain(..));
-            if connection.is_up() {
+            if connection.is_up {
                 kernel.liveness.hear(host, peer);
             }
         }
@@ -168,7 +206,10 @@ impl Kernels {
         channel: ChannelId,
         reason: CloseReason,
     ) {
-        if let Some((peer, _)) = self.session_of(channel) {
+        if let Some((peer, kernel)) = self.session_of(channel) {
+            if matches!(reason, CloseReason::Rejected(_)) {
+                kernel.propose_other_version();
+            }
             self.end(host, peer, Some(Failure::Channel(reason)));
         }
     }
@@ -184,13 +225,11 @@ impl Kernels {
             return;
         };
         self.due.insert(peer);
-        let mut was_knock = false;
         match kernel.connection.take() {
             Some(connection) => {
                 self.channels.remove(&connection.channel);
                 self.doomed.push(connection.channel);
-                was_knock = connection.is_knock;
-                if connection.is_up() {
+                if connection.is_up {
                     kernel.expect_calls(host.now);
                     let was_worth_it = connection.outbound.has_settled_any()
                         || host.now - connection.opened_at > STEADY_CONNECTION_TIME;
@@ -208,21 +247,9 @@ impl Kernels {
                 .mul_f32(1.0 - host.random.f32_inclusive() / 2.0);
         kernel.backoff = (kernel.backoff * 2).min(MAX_BACKOFF);
 
-        // The peer's call is what a knock is for.
-        let Some(failure) =
-            failure.filter(|failure| !(was_knock && matches!(failure, Failure::Replaced)))
-        else {
-            return;
-        };
-        host.counters.connections_failed += 1;
-        host.counters.peer_protocol_errors += u64::from(matches!(failure, Failure::Protocol(_)));
-        host.counters.store_full += u64::from(matches!(failure, Failure::StoreFull));
-        let repeated = (kernel.last_failure.as_ref())
-            .is_some_and(|last| last.to_string() == failure.to_string());
-        if !repeated && host.may_log() {
-            tracing::info!(%peer, "connection ended: {failure}");
+        if let Some(failure) = failure {
+            kernel.note_failure(host, failure);
         }
-        kernel.last_failure = Some(failure);
     }
 
     pub fn hang_up_all<M: StoreMemory, R: SharedMemory>(

@@ -1,14 +1,15 @@
-//! Linux's dialect: sessions with a kernel's RDS over TCP. `docs/linux.md` describes it.
+//! Linux's dialect: sessions with a kernel's RDS, over TCP or InfiniBand. `docs/linux.md` describes it.
 //!
 //! It uses the same flows, ports and store as our own sessions do. In place of runs it has one
-//! numbered message for each datagram, in place of credit a map of congested ports, and in place of
-//! our acknowledgements TCP's.
+//! numbered message for each datagram, and in place of credit a map of congested ports.
 
 mod agenda;
 mod congestion;
 mod dial;
+mod hello;
 mod inbound;
 mod log;
+mod numbering;
 mod outbound;
 mod upkeep;
 
@@ -16,7 +17,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use rds_ib::{ChannelId, CloseReason, Hca, OpenError, PeerRules, Time};
+use rds_ib::{Carrier, ChannelId, CloseReason, Hca, OpenError, PeerRules, Time};
+use rds_proto::linux::Version;
 use rds_proto::local::{SessionInfo, SessionState};
 use rds_sock::shared::SharedMemory;
 
@@ -46,6 +48,10 @@ enum Failure {
     SetupTimeout,
     #[error("the peer called again")]
     Replaced,
+    #[error("the peer asked for type of service {0}, and only 0 is served")]
+    TypeOfService(u8),
+    #[error("datagrams had found no room here, and a new connection brings them again")]
+    PutOff,
 }
 
 impl From<StoreFull> for Failure {
@@ -54,13 +60,24 @@ impl From<StoreFull> for Failure {
     }
 }
 
+/// How messages lie in a channel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Framing {
+    /// End to end, over TCP, whose acknowledgement is the only one.
+    Stream,
+    /// Over InfiniBand: a header in each SEND, with a checksum and an acknowledgement.
+    Fragments,
+}
+
 #[derive(Debug)]
 struct Connection {
     channel: ChannelId,
     opened_at: Time,
     /// Ours, from the higher address. It only asks the peer to call.
     is_knock: bool,
-    established: bool,
+    /// Over TCP, a kernel that has no path free resets a connection, though it may have acknowledged
+    /// data by then. So there it is not up until the kernel has spoken, which it always does first.
+    is_up: bool,
     /// The adapter will say when it can take more.
     blocked: bool,
     /// It is not being read, for want of room.
@@ -69,17 +86,12 @@ struct Connection {
     outbound: Outbound,
 }
 
-impl Connection {
-    /// A kernel that has no path free resets a connection, though its TCP may have acknowledged data
-    /// by then. So nothing is sent before it has spoken, which it always does first.
-    fn is_up(&self) -> bool {
-        self.established && self.inbound.has_heard()
-    }
-}
-
 #[derive(Debug)]
 struct Kernel {
     log: Log,
+    framing: Framing,
+    /// The version that our next call over InfiniBand asks for.
+    proposal: Version,
     connection: Option<Connection>,
     /// Flows that take turns to send a datagram.
     ready: VecDeque<FlowId>,
@@ -185,6 +197,11 @@ impl Kernels {
         self.due.insert(saved.peer);
         self.table.entry(saved.peer).or_insert(Kernel {
             log: Log::new(record, saved),
+            framing: match self.rules.transport(saved.peer).carrier() {
+                Carrier::Tcp => Framing::Stream,
+                _ => Framing::Fragments,
+            },
+            proposal: Version::V4_1,
             connection: None,
             ready: VecDeque::new(),
             map: PeerMap::default(),
@@ -242,7 +259,7 @@ impl Kernels {
                 peer,
                 state: match connection {
                     _ if kernel.liveness.verdict == Verdict::Down => SessionState::Down,
-                    Some(connection) if connection.is_up() => SessionState::Up,
+                    Some(connection) if connection.is_up => SessionState::Up,
                     None if kernel.needed_since(host).is_none() => SessionState::Idle,
                     _ => SessionState::Connecting,
                 },

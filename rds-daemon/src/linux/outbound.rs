@@ -1,18 +1,19 @@
-//! Sending: numbering the flows' datagrams in turn, and writing them into the stream.
+//! Sending: writing the numbered messages out, as a stream or as fragments, until they are acknowledged.
 
 use std::collections::VecDeque;
 
 use rds_proto::codec::{Field, Writer};
-use rds_proto::datagram::{Fate, PING_PORT, PREFIX_BYTES, Refusal, SocketId};
-use rds_proto::linux::{Header, MAP_BYTES, PROBE_PORT};
+use rds_proto::datagram::PREFIX_BYTES;
+use rds_proto::linux::{FRAGMENT_BYTES, Header, MAP_BYTES};
 use rds_sock::shared::SharedMemory;
 
-use super::congestion::{OwnMap, PeerMap};
+use super::congestion::OwnMap;
 use super::log::{Log, NO_FLOW, OPENING};
+use super::numbering::{Numbering, Sources};
 use crate::host::{FlowId, Host};
-use crate::limits::{MAX_OWED_PROBE_ANSWERS, MAX_UNACKED_KERNEL_BYTES};
-use crate::store::saved::{LoggedMessage, Mark};
-use crate::store::{Claim, Cursor, StoreFull, StoreMemory};
+use crate::limits::MAX_UNACKED_KERNEL_BYTES;
+use crate::store::saved::LoggedMessage;
+use crate::store::{Cursor, StoreFull, StoreMemory};
 
 /// What follows the header that was last written.
 #[derive(Clone, Copy, Debug)]
@@ -32,12 +33,14 @@ enum Rest {
     },
 }
 
-/// What a connection's sending side works on.
-pub(super) struct Sources<'a> {
-    pub log: &'a mut Log,
-    pub ready: &'a mut VecDeque<FlowId>,
-    pub peer_map: &'a mut PeerMap,
-    pub own_map: &'a OwnMap,
+/// A message that has been written whole.
+#[derive(Clone, Copy, Debug)]
+struct Written {
+    sequence: u64,
+    /// What `written_bytes` was after it.
+    end: u64,
+    /// The end of its entry in the log.
+    log_position: u64,
 }
 
 #[derive(Debug)]
@@ -46,16 +49,19 @@ pub(super) struct Outbound {
     log_cursor: Cursor,
     /// The messages up to here in the log may have gone out on an earlier connection.
     resend_until: u64,
+    /// Of the message that was last begun.
+    header: Header,
     rest: Option<Rest>,
     kept: Vec<u8>,
     map_version: Option<u64>,
+    /// Only of what the peer will acknowledge: over InfiniBand, that is no map.
     written_bytes: u64,
     acknowledged_bytes: u64,
-    /// The end of each message in the stream, with the end of its entry in the log.
-    unacknowledged: VecDeque<(u64, u64)>,
+    unacknowledged: VecDeque<Written>,
     has_settled_any: bool,
-    owed_answers: u32,
-    wants_probe: bool,
+    /// What the last fragment acknowledged.
+    told_acknowledgement: u64,
+    pub numbering: Numbering,
 }
 
 impl Outbound {
@@ -63,6 +69,7 @@ impl Outbound {
         Self {
             log_cursor: log.saved.log.front(),
             resend_until: log.saved.log.end(),
+            header: Header::default(),
             rest: None,
             kept: Vec::new(),
             map_version: None,
@@ -70,8 +77,8 @@ impl Outbound {
             acknowledged_bytes: 0,
             unacknowledged: VecDeque::new(),
             has_settled_any: false,
-            owed_answers: 0,
-            wants_probe: false,
+            told_acknowledgement: 0,
+            numbering: Numbering::default(),
         }
     }
 
@@ -83,15 +90,6 @@ impl Outbound {
         self.has_settled_any
     }
 
-    pub fn answer_probe(&mut self) {
-        self.owed_answers = (self.owed_answers + 1).min(MAX_OWED_PROBE_ANSWERS);
-    }
-
-    /// The answer shows that the peer lives, and brings TCP's acknowledgement without its delay.
-    pub fn probe(&mut self) {
-        self.wants_probe = true;
-    }
-
     /// The peer's TCP has this much of the stream.
     pub fn acknowledge<M: StoreMemory, R: SharedMemory>(
         &mut self,
@@ -100,12 +98,25 @@ impl Outbound {
         bytes: u64,
     ) {
         self.acknowledged_bytes = bytes.clamp(self.acknowledged_bytes, self.written_bytes);
-        let whole = self
-            .unacknowledged
-            .partition_point(|&(end, _)| end <= self.acknowledged_bytes);
-        if let Some((_, position)) = self.unacknowledged.drain(..whole).next_back() {
-            log.acknowledge(host, position);
+        let whole =
+            (self.unacknowledged).partition_point(|message| message.end <= self.acknowledged_bytes);
+        if let Some(last) = self.unacknowledged.drain(..whole).next_back() {
+            log.acknowledge(host, last.log_position);
             self.has_settled_any = true;
+        }
+    }
+
+    /// The peer has had every message up to `sequence`.
+    pub fn acknowledge_sequence<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        log: &mut Log,
+        host: &mut Host<M, R>,
+        sequence: u64,
+    ) {
+        let whole = (self.unacknowledged).partition_point(|message| message.sequence <= sequence);
+        // A number that we have not given out is about an earlier life of ours.
+        if whole > 0 && sequence < log.saved.next_sequence {
+            self.acknowledge(log, host, self.unacknowledged[whole - 1].end);
         }
     }
 
@@ -115,39 +126,83 @@ impl Outbound {
         log.has_window() && self.written_bytes - self.acknowledged_bytes < MAX_UNACKED_KERNEL_BYTES
     }
 
-    /// Whether `write` is likely to find something.
-    pub fn has_work(&self, sources: &Sources<'_>) -> bool {
-        let has_new = self.wants_probe || self.owed_answers > 0 || !sources.ready.is_empty();
+    /// Whether a write is likely to find something. `acknowledgement` is as for `write_fragment`.
+    pub fn has_work(&self, sources: &Sources<'_>, acknowledgement: u64) -> bool {
         self.rest.is_some()
+            || self.told_acknowledgement != acknowledgement
             || self.map_version != Some(sources.own_map.version)
             || self.log_cursor.position() < sources.log.saved.log.end()
-            || (has_new && self.has_window(sources.log))
+            || (self.numbering.has_work(sources) && self.has_window(sources.log))
     }
 
-    /// Fills `out` with as much of the stream as there is.
-    pub fn write<M: StoreMemory, R: SharedMemory>(
+    /// Fills `buffer` with as much of the stream as there is, and returns how much that was.
+    pub fn write_stream<M: StoreMemory, R: SharedMemory>(
         &mut self,
         sources: &mut Sources<'_>,
         host: &mut Host<M, R>,
-        out: &mut Writer<'_>,
-    ) {
+        buffer: &mut [u8],
+    ) -> usize {
+        let mut out = Writer::new(buffer);
         loop {
             let before = out.written();
             match self.rest {
-                Some(rest) if out.room() > 0 => self.write_rest(rest, sources.own_map, host, out),
-                None if out.room() >= Header::BYTES => {
-                    if !self.write_header(sources, host, out) {
-                        return;
-                    }
+                Some(rest) if out.room() > 0 => {
+                    self.write_rest(rest, sources.own_map, host, &mut out)
                 }
-                _ => return,
+                None if out.room() >= Header::BYTES => {
+                    if !self.begin(sources, host) {
+                        return before;
+                    }
+                    out.put(&self.header);
+                }
+                _ => return before,
             }
-            self.written_bytes += (out.written() - before) as u64;
-            if let Some(Rest::Payload { left: 0, .. } | Rest::Kept { left: 0 }) = self.rest {
-                self.rest = None;
-                self.unacknowledged
-                    .push_back((self.written_bytes, self.log_cursor.position()));
-            }
+            self.count_written(out.written() - before);
+        }
+    }
+
+    /// Writes one SEND, which also acknowledges the peer's messages up to `acknowledgement`. Returns its
+    /// length, or 0 if there is nothing to say.
+    pub fn write_fragment<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        sources: &mut Sources<'_>,
+        host: &mut Host<M, R>,
+        acknowledgement: u64,
+        buffer: &mut [u8],
+    ) -> usize {
+        let is_news =
+            std::mem::replace(&mut self.told_acknowledgement, acknowledgement) != acknowledgement;
+        let mut header = if self.rest.is_some() || self.begin(sources, host) {
+            self.header
+        } else if is_news {
+            Header::default()
+        } else {
+            return 0;
+        };
+        let is_numbered = header.sequence != 0;
+        header.acknowledged = acknowledgement;
+        // Linux has no timer for acknowledgements. It sends one at a time, so asking costs little.
+        header.flags |= if is_numbered { Header::ACK_REQUIRED } else { 0 };
+        let mut out = Writer::new(&mut buffer[..Header::BYTES + FRAGMENT_BYTES]);
+        out.put(&header.sealed());
+        if let Some(rest) = self.rest {
+            self.write_rest(rest, sources.own_map, host, &mut out);
+        }
+        if is_numbered {
+            self.count_written(out.written());
+        }
+        out.written()
+    }
+
+    fn count_written(&mut self, bytes: usize) {
+        self.written_bytes += bytes as u64;
+        if let Some(Rest::Payload { left: 0, .. } | Rest::Kept { left: 0 }) = self.rest {
+            self.rest = None;
+            self.unacknowledged.push_back(Written {
+                sequence: self.header.sequence,
+                end: self.written_bytes,
+                log_position: self.log_cursor.position(),
+            });
         }
     }
 
@@ -213,158 +268,76 @@ impl Outbound {
     }
 
     /// Begins whatever is next, and returns whether there was anything.
-    fn write_header<M: StoreMemory, R: SharedMemory>(
+    fn begin<M: StoreMemory, R: SharedMemory>(
         &mut self,
         sources: &mut Sources<'_>,
         host: &mut Host<M, R>,
-        out: &mut Writer<'_>,
     ) -> bool {
         if self.map_version.replace(sources.own_map.version) != Some(sources.own_map.version) {
-            out.put(&Header::of_map());
+            self.header = Header::of_map();
             self.rest = Some(Rest::Map { offset: 0 });
             host.counters.linux_maps_sent += 1;
             return true;
         }
-        if self.log_cursor.position() == sources.log.saved.log.end() {
-            match self.log_next(sources, host) {
-                Ok(true) => {}
-                Ok(false) => return false,
-                Err(StoreFull) => {
-                    host.note_store_full();
-                    return false;
-                }
-            }
-        }
-        let queue = sources.log.saved.log;
-        let may_be_resent = self.log_cursor.position() < self.resend_until;
-        let Ok(message) = host
-            .store
-            .read_entry::<LoggedMessage>(&queue, &mut self.log_cursor)
-        else {
+        let Some((message, cursor)) = self.next_message(sources, host) else {
             return false;
         };
-        let mut cursor = Cursor::default();
-        if let Some(flow) = message.holder(host) {
-            cursor = flow.saved.queue.front();
-            host.store.seek(
-                &flow.saved.queue,
-                &mut cursor,
-                message.start.position + PREFIX_BYTES as u64,
-            );
-        } else if message.flow != NO_FLOW {
-            // It was withdrawn, and its number stays unused. The next acknowledgement frees its entry.
-            self.unacknowledged
-                .push_back((self.written_bytes, self.log_cursor.position()));
-            return true;
-        }
-        let header = Header::of_message(
-            message.sequence,
-            message.source_port,
-            message.destination_port,
-            message.payload_bytes,
-        );
-        let is_resent = may_be_resent && message.sequence != OPENING;
-        let flags = if is_resent { Header::RETRANSMITTED } else { 0 };
-        out.put(&Header { flags, ..header });
+        let is_resent =
+            self.log_cursor.position() <= self.resend_until && message.sequence != OPENING;
+        self.header = Header {
+            flags: if is_resent { Header::RETRANSMITTED } else { 0 },
+            ..Header::of_message(
+                message.sequence,
+                message.source_port,
+                message.destination_port,
+                message.payload_bytes,
+            )
+        };
         host.counters.linux_messages_sent += 1;
         host.counters.linux_messages_resent += u64::from(is_resent);
-        let left = message.payload_bytes as usize;
         self.rest = Some(Rest::Payload {
             flow: FlowId(message.flow),
             cursor,
-            left,
+            left: message.payload_bytes as usize,
         });
         true
     }
 
-    /// Gives the next message its number, and returns whether there was one.
-    fn log_next<M: StoreMemory, R: SharedMemory>(
+    /// The next in the log that has not been withdrawn, or a new one, and where its payload is.
+    fn next_message<M: StoreMemory, R: SharedMemory>(
         &mut self,
         sources: &mut Sources<'_>,
         host: &mut Host<M, R>,
-    ) -> Result<bool, StoreFull> {
-        if !self.has_window(sources.log) {
-            return Ok(false);
-        }
-        host.store.check_room(0, Claim::Ledger)?;
-        let own = |source_port, destination_port| LoggedMessage {
-            sequence: 0,
-            flow: NO_FLOW,
-            start: Mark::default(),
-            payload_bytes: 0,
-            source_port,
-            destination_port,
-        };
-        let message = if sources.log.saved.next_sequence == OPENING {
-            Some(own(PROBE_PORT, PING_PORT))
-        } else if let Some(left) = self.owed_answers.checked_sub(1) {
-            self.owed_answers = left;
-            Some(own(PING_PORT, PROBE_PORT))
-        } else {
-            // A probe goes last, so that it hurries all that is before it.
-            (self.take_datagram(sources, host)?).or_else(|| {
-                std::mem::take(&mut self.wants_probe).then(|| own(PROBE_PORT, PING_PORT))
-            })
-        };
-        message.inspect(|&message| sources.log.push(&mut host.store, message));
-        Ok(message.is_some())
-    }
-
-    /// Takes a datagram from the next flow whose port is not congested.
-    fn take_datagram<M: StoreMemory, R: SharedMemory>(
-        &mut self,
-        sources: &mut Sources<'_>,
-        host: &mut Host<M, R>,
-    ) -> Result<Option<LoggedMessage>, StoreFull> {
-        while let Some(id) = sources.ready.pop_front() {
-            let Some(flow) = host.flows.get_mut(id) else {
-                continue;
-            };
-            let (start, port) = (flow.saved.next, flow.saved.destination.port());
-            flow.in_line = flow.has_unsent();
-            if !flow.in_line {
-                continue;
-            }
-            if sources.peer_map.is_congested(port) {
-                sources.peer_map.wait(port, id, &host.flows);
-                host.counters.credit_waits += 1;
-                continue;
-            }
-            if flow.next_pin() != SocketId::NONE {
-                // A kernel's sockets have no ids. Its fate comes in order, after those of the others.
-                if flow.saved.settled_count == start.count {
-                    flow.in_line = false;
-                    let fate = Fate::Refused(Refusal::NoSocketIds);
-                    host.fail_to(id, start.count + 1, fate)
-                        .inspect_err(|_| host.stir(id))?;
-                    host.stir(id);
-                } else {
-                    sources.log.blocked_flows.push(id);
+    ) -> Option<(LoggedMessage, Cursor)> {
+        loop {
+            if self.log_cursor.position() == sources.log.saved.log.end() {
+                let has_more = self.has_window(sources.log)
+                    && (self.numbering.log_next(sources, host)).unwrap_or_else(|StoreFull| {
+                        host.note_store_full();
+                        false
+                    });
+                if !has_more {
+                    return None;
                 }
-                continue;
             }
-
-            let Some(flow) = host.flows.change(id) else {
-                continue;
-            };
-            let (bytes, _) = flow.next_batch(&host.store, 0);
-            flow.pass(&host.store, bytes, 1, 0);
-            self.wants_probe |=
-                (start.position + 1..=flow.saved.next.position).contains(&flow.hurry_until);
-            flow.in_line = flow.has_unsent();
-            if flow.in_line {
-                sources.ready.push_back(id);
+            let queue = sources.log.saved.log;
+            let message: LoggedMessage =
+                host.store.read_entry(&queue, &mut self.log_cursor).ok()?;
+            if let Some(flow) = message.holder(host) {
+                let mut cursor = flow.saved.queue.front();
+                let payload = message.start.position + PREFIX_BYTES as u64;
+                host.store.seek(&flow.saved.queue, &mut cursor, payload);
+                return Some((message, cursor));
             }
-            return Ok(Some(LoggedMessage {
-                sequence: 0,
-                flow: id.0,
-                start,
-                payload_bytes: (bytes - PREFIX_BYTES as u64) as u32,
-                source_port: flow.saved.source_port,
-                destination_port: port,
-            }));
+            if message.flow == NO_FLOW {
+                return Some((message, Cursor::default()));
+            }
+            // Its number stays unused, and its entry goes with the one before it.
+            match self.unacknowledged.back_mut() {
+                Some(last) => last.log_position = self.log_cursor.position(),
+                None => sources.log.acknowledge(host, self.log_cursor.position()),
+            }
         }
-        Ok(None)
     }
 }
 

@@ -3,15 +3,15 @@
 use std::net::IpAddr;
 
 use rds_ib::{Hca, SendStatus, Time};
-use rds_proto::codec::Writer;
 use rds_sock::shared::SharedMemory;
 
 use super::congestion::OwnMap;
-use super::outbound::Sources;
-use super::{Failure, Kernel, Kernels};
+use super::inbound::is_short_of_room;
+use super::numbering::Sources;
+use super::{Failure, Framing, Kernel, Kernels};
 use crate::host::Host;
 use crate::limits::{MAX_KERNEL_OVERRUN_BYTES, SETUP_TIME, STORE_RETRY_TIME, TIDY_TIME};
-use crate::store::{Claim, StoreMemory};
+use crate::store::StoreMemory;
 use crate::timers::Timer;
 
 impl Kernel {
@@ -28,27 +28,37 @@ impl Kernel {
         since.into_iter().flatten().min()
     }
 
-    /// Stops reading while the store is nearly full, or the peer has gone far past our map. Returns
-    /// whether it has stopped.
+    /// Stops taking messages while the store is nearly full, or the peer has gone far past our map.
+    /// Returns whether it has stopped.
     fn hold_if_full<M: StoreMemory, R: SharedMemory>(
         &mut self,
         host: &mut Host<M, R>,
         hca: &mut impl Hca,
-    ) -> bool {
+    ) -> Result<bool, Failure> {
         let Some(connection) = self
             .connection
             .as_mut()
-            .filter(|connection| connection.is_up())
+            .filter(|connection| connection.is_up)
         else {
-            return false;
+            return Ok(false);
         };
-        let is_full = host.overrun_at(connection.inbound.last_port) > MAX_KERNEL_OVERRUN_BYTES
-            || host.store.check_room(0, Claim::Modest).is_err();
+        let port = connection.inbound.last_port;
+        if connection.inbound.has_put_off {
+            // All that was put off is sent again, so it is asked for only when much of it will fit.
+            let is_full = is_short_of_room(host, port, MAX_KERNEL_OVERRUN_BYTES / 2);
+            return is_full.then_some(true).ok_or(Failure::PutOff);
+        }
+        let is_full = self.framing == Framing::Stream
+            && is_short_of_room(host, port, MAX_KERNEL_OVERRUN_BYTES);
         if std::mem::replace(&mut connection.held, is_full) != is_full {
             hca.hold(connection.channel, is_full);
             host.counters.linux_reads_held += u64::from(is_full);
         }
-        is_full
+        if is_full {
+            // We would not hear it, so its silence says nothing.
+            self.liveness.heard_at = host.now;
+        }
+        Ok(is_full)
     }
 
     /// Sends all that the channel will take. Returns whether something is left for want of room.
@@ -61,7 +71,7 @@ impl Kernel {
         let Some(connection) = self
             .connection
             .as_mut()
-            .filter(|connection| connection.is_up() && !connection.blocked)
+            .filter(|connection| connection.is_up && !connection.blocked)
         else {
             return false;
         };
@@ -71,18 +81,24 @@ impl Kernel {
             peer_map: &mut self.map,
             own_map,
         };
-        let outbound = &mut connection.outbound;
-        if !outbound.has_work(&sources) {
+        let (outbound, acknowledgement) =
+            (&mut connection.outbound, connection.inbound.acknowledgement);
+        if !outbound.has_work(&sources, acknowledgement) {
             return false;
         }
-        let status = hca.send(host.now, connection.channel, &mut |buffer| {
-            let mut out = Writer::new(buffer);
-            outbound.write(&mut sources, host, &mut out);
-            out.written()
-        });
+        let status = hca.send(
+            host.now,
+            connection.channel,
+            &mut |buffer| match self.framing {
+                Framing::Stream => outbound.write_stream(&mut sources, host, buffer),
+                Framing::Fragments => {
+                    outbound.write_fragment(&mut sources, host, acknowledgement, buffer)
+                }
+            },
+        );
         connection.blocked = status == SendStatus::Blocked;
         outbound.keep_rest(host);
-        !connection.blocked && outbound.has_work(&sources)
+        !connection.blocked && outbound.has_work(&sources, acknowledgement)
     }
 }
 
@@ -132,8 +148,9 @@ impl Kernels {
             return Ok(None);
         };
         let needed_since = kernel.needed_since(host);
-        // A kernel with the lower address calls again by itself.
-        let may_be_called = host.addr < peer && now < kernel.called_until;
+        // Any other kernel calls again by itself.
+        let may_be_called =
+            kernel.framing == Framing::Stream && host.addr < peer && now < kernel.called_until;
         if kernel.connection.is_none() && (needed_since.is_some() || may_be_called) {
             match kernel.redial_at {
                 at if at <= now => self.dial(host, hca, peer)?,
@@ -144,11 +161,7 @@ impl Kernels {
         let Some(kernel) = self.table.get_mut(&peer) else {
             return Ok(None);
         };
-        let is_held = kernel.hold_if_full(host, hca);
-        if is_held {
-            // We would not hear it, so its silence says nothing.
-            kernel.liveness.heard_at = now;
-        }
+        let is_held = kernel.hold_if_full(host, hca)?;
         let check = needed_since.map(|since| {
             kernel
                 .liveness
@@ -156,9 +169,9 @@ impl Kernels {
         });
         check.inspect(|check| wake_by(check.next));
         match &mut kernel.connection {
-            Some(connection) if connection.is_up() => {
+            Some(connection) if connection.is_up => {
                 if check.is_some_and(|check| check.probe) {
-                    connection.outbound.probe();
+                    connection.outbound.numbering.probe();
                 }
                 // A buffer that is in use every turn would be grown again every turn.
                 if now - kernel.liveness.heard_at >= TIDY_TIME {

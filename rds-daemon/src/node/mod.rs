@@ -223,7 +223,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
                 Event::Closed(channel, reason) if kernels.owns(channel) => {
                     kernels.on_closed(host, channel, reason)
                 }
-                Event::Replied(..) => {}
+                Event::Replied(channel, reply) => kernels.on_reply(host, channel, &reply),
                 Event::Writable(channel) if subnet.owns(channel) => subnet.on_writable(channel),
                 Event::Writable(channel) => sessions.on_writable(channel),
                 Event::Acknowledged(channel, bytes) => {
@@ -236,7 +236,9 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
                     private_data,
                 } => match service {
                     subnet::SERVICE => subnet.on_request(now, hca, channel, remote, &private_data),
-                    ServiceId::LINUX => kernels.on_request(host, hca, channel, remote),
+                    ServiceId::LINUX => {
+                        kernels.on_request(host, hca, channel, remote, &private_data)
+                    }
                     _ => sessions.on_request(host, hca, channel, remote, &private_data),
                 },
                 Event::Established(channel) if subnet.owns(channel) => {

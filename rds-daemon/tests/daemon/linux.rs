@@ -100,6 +100,9 @@ fn numbers_that_start_again_mean_that_the_kernel_has_restarted() {
     let (kernel, host) = Kernel::beside_a_host(true);
     let socket = host.bind(7);
     socket.watch_all_peers(true).unwrap();
+    // The daemon has the watch once it has taken what follows it in the ring.
+    send(&socket, b"", host.at(7));
+    recv(&socket);
     let mut wire = kernel.connect();
     assert_eq!(next_event(&socket), Event::PeerUp(kernel.ip));
     wire.send_datagram(9, 0, 7, b"old life");

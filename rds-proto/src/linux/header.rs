@@ -1,15 +1,8 @@
-//! The Linux kernel's RDS: its message header and its congestion map.
+//! The header of every message, and over InfiniBand of every fragment.
 
+use super::{MAP_BYTES, PROBE_PORT};
+use crate::codec::Field;
 use crate::field_struct;
-
-/// The port that its TCP transport listens on.
-pub const TCP_PORT: u16 = 16385;
-
-/// The source port of a probe, which is a ping whose answer says how many paths the peer has.
-pub const PROBE_PORT: u16 = 1;
-
-/// A congestion map has a bit for each port.
-pub const MAP_BYTES: usize = 8192;
 
 /// The extension that says "one path": type 5, and a count in two bytes. The kernel adds no second
 /// extension to a header, and nor do we.
@@ -25,7 +18,8 @@ field_struct! {
     pub struct Header {
         /// From 1, in each direction. Gaps are normal. A congestion map has none.
         pub sequence: u64,
-        pub acknowledged: u64,
+        /// The last message that the sender has had on this connection.
+ pub acknowledged: u64,
         pub payload_bytes: u32,
         pub source_port: u16,
         pub destination_port: u16,
@@ -81,6 +75,47 @@ impl Header {
         self.flags & Self::RETRANSMITTED != 0
     }
 
+    /// Over InfiniBand: it carries only an acknowledgement, and may come between two fragments.
+    pub fn is_bare(&self) -> bool {
+        (self.source_port, self.destination_port, self.payload_bytes) == (0, 0, 0)
+    }
+
+    /// Whether two fragments are of one message.
+    pub fn is_same_message(&self, other: &Self) -> bool {
+        let key = |it: &Self| {
+            (
+                it.sequence,
+                it.payload_bytes,
+                it.source_port,
+                it.destination_port,
+            )
+        };
+        key(self) == key(other)
+    }
+
+    /// With the checksum that InfiniBand wants: the Internet one, of the header alone.
+    pub fn sealed(self) -> Self {
+        let bytes = Self {
+            checksum: 0,
+            ..self
+        }
+        .to_bytes::<{ Self::BYTES }>();
+        let (words, _) = bytes.as_chunks();
+        let sum = words.iter().fold(0, |sum: u16, &word| {
+            let (sum, carry) = sum.overflowing_add(u16::from_be_bytes(word));
+            sum + u16::from(carry)
+        });
+        Self {
+            checksum: !sum,
+            ..self
+        }
+    }
+
+    /// Zero stands for no checksum.
+    pub fn has_sound_checksum(&self) -> bool {
+        [0, self.sealed().checksum].contains(&self.checksum)
+    }
+
     /// Why no kernel can have sent this header, if none can. A stream has nothing else to show that
     /// its framing is lost.
     pub fn fault(&self) -> Option<&'static str> {
@@ -111,9 +146,4 @@ impl Header {
             rest = next;
         }
     }
-}
-
-/// Where a port's bit is in a congestion map: the byte, and the mask.
-pub fn map_bit(port: u16) -> (usize, u8) {
-    (usize::from(port / 8), 1 << (port % 8))
 }
