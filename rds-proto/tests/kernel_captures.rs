@@ -2,11 +2,16 @@
 
 use std::net::IpAddr;
 
+use rds_proto::codec::Field;
+use rds_proto::linux::{Header, Hello, Version};
 use rds_proto::mad::{CmBody, CmMessage, RejectReason, Subject};
 use rds_proto::roce::{Aeth, Bth, Opcode, Packet, icrc};
 
 const IPV4: &[u8] = include_bytes!("captures/rxe-cm-send.pcap");
 const IPV6: &[u8] = include_bytes!("captures/rxe-cm-send-ipv6.pcap");
+
+/// Two kernels' RDS.
+const RDS: &[u8] = include_bytes!("captures/rds-ib.pcap");
 
 struct Captured {
     ip: &'static [u8],
@@ -148,5 +153,36 @@ fn handshake_names_the_hosts_queue_pairs_and_psns_that_the_data_then_uses() {
             .collect();
         assert!(first_sends.contains(&(request.qpn, request.starting_psn)));
         assert!(first_sends.contains(&(reply.qpn, reply.starting_psn)));
+    }
+}
+
+#[test]
+fn rds_hellos_and_headers_are_written_as_the_kernel_writes_them() {
+    let [request, reply, ..] = mads(RDS).collect::<Vec<_>>()[..] else {
+        panic!("too few messages")
+    };
+    let (request, reply) = (&request[24 + 140 + 36..], &reply[24 + 36..][..Hello::BYTES]);
+    let hello = Hello::parse(request.try_into().unwrap(), false);
+    assert_eq!(
+        hello,
+        Hello::new(hello.source, hello.destination, Version::V3_1)
+    );
+    let answer = Hello::new(hello.destination, hello.source, hello.agree().unwrap());
+    assert_eq!(
+        (&hello.to_bytes()[..], &answer.to_bytes()[..]),
+        (request, reply)
+    );
+
+    let sends = packets(RDS)
+        .into_iter()
+        .map(|packet| Bth::parse(packet.payload).unwrap());
+    let headers: Vec<_> = sends
+        .filter(|(bth, _)| [Opcode(0), Opcode(4)].contains(&bth.opcode))
+        .map(|(_, fragment)| Header::from_bytes(fragment).unwrap())
+        .collect();
+    assert!(headers.iter().any(Header::is_bare) && headers.iter().any(Header::is_map));
+    for header in headers {
+        assert_eq!(header.sealed(), header);
+        assert!(header.is_bare() || header.fault().is_none());
     }
 }

@@ -1,9 +1,9 @@
-//! The Linux kernel's header.
+//! The Linux kernel's header and handshake.
 
 mod session_support;
 
 use rds_proto::codec::Field;
-use rds_proto::linux::{Header, map_bit};
+use rds_proto::linux::{Header, Hello, Version, map_bit};
 use session_support::assert_golden;
 
 const ZEROS: &str = "00000000000000000000000000000000";
@@ -47,4 +47,55 @@ fn a_generation_is_found_behind_other_extensions_and_nowhere_else() {
         None
     );
     assert_eq!(generation(&[200, 6, 1, 2, 3, 4]), None);
+}
+
+#[test]
+fn the_checksum_is_the_internet_one_and_zero_is_none() {
+    let header = Header {
+        flags: Header::ACK_REQUIRED,
+        ..Header::of_message(1, 4000, 4001, 5)
+    };
+    assert_eq!(header.sealed().checksum, 0xdeb8);
+    assert!(header.has_sound_checksum() && header.sealed().has_sound_checksum());
+    let changed = Header {
+        sequence: 2,
+        ..header.sealed()
+    };
+    assert!(!changed.has_sound_checksum());
+}
+
+#[test]
+fn a_hello_has_a_form_for_each_ip_version() {
+    let hello = |source: &str, destination: &str| {
+        Hello::new(
+            source.parse().unwrap(),
+            destination.parse().unwrap(),
+            Version::V4_1,
+        )
+    };
+    let (four, six) = (hello("192.0.2.1", "192.0.2.2"), hello("::1", "::2"));
+    assert_eq!(
+        four.to_bytes()[..13],
+        [192, 0, 2, 1, 192, 0, 2, 2, 4, 1, 0, 3, 0]
+    );
+    assert_eq!(six.to_bytes()[15], 1);
+    assert_eq!(six.to_bytes()[31..37], [2, 4, 1, 0, 3, 0]);
+    assert_eq!(Hello::parse(&four.to_bytes(), false), four);
+    assert_eq!(Hello::parse(&six.to_bytes(), true), six);
+}
+
+#[test]
+fn the_version_agreed_is_3_1_or_the_highest_shared_4() {
+    let agree = |major, minor, minors| {
+        let address = [192, 0, 2, 1].into();
+        let hello = Hello::new(address, address, Version { major, minor });
+        let agreed = Hello { minors, ..hello }.agree();
+        agreed.map(|version| (version.major, version.minor))
+    };
+    assert_eq!(agree(3, 1, 0b11), Some((3, 1)));
+    assert_eq!(agree(4, 2, 0b111), Some((4, 1)));
+    assert_eq!(agree(4, 0, 0b1), Some((4, 0)));
+    for (major, minor, minors) in [(3, 0, 0b11), (4, 2, 0b100), (5, 1, 0b11), (0, 0, 0)] {
+        assert_eq!(agree(major, minor, minors), None);
+    }
 }

@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use rds_daemon::internal::{Node, NodeConfig, store_file_bytes};
-use rds_ib::{MemoryLink, SoftHca, Time};
+use rds_ib::{MemoryLink, PeerRules, SoftHca, Time};
 use rds_proto::local::Info;
 use rds_sock::shared::{HeapMemory, SharedMemory, layout};
 
@@ -24,9 +24,18 @@ pub struct Machine {
 impl Machine {
     /// With no image it is a new node. `seed` must differ at each start.
     pub fn start(addr: SocketAddr, image: Option<Image>, seed: u64) -> Self {
-        let (config, now) = (NodeConfig::new(addr.ip(), seed), Time::ZERO);
+        Self::start_with(addr, image, seed, &[])
+    }
+
+    /// The rules choose only the dialect: the adapter is always the soft one.
+    pub fn start_with(addr: SocketAddr, image: Option<Image>, seed: u64, rules: &[&str]) -> Self {
+        let (mut config, now) = (NodeConfig::new(addr.ip(), seed), Time::ZERO);
+        let rules = Vec::from_iter(rules.iter().map(|rule| rule.parse().unwrap()));
+        config.peers = PeerRules::new(addr.ip(), &rules).unwrap();
+        // A kernel's fragment must fit in a packet.
+        let mtu = if rules.is_empty() { 1500 } else { 9000 };
         let local = SocketAddr::new(addr.ip(), UDP_PORT);
-        let mut hca = SoftHca::new(MemoryLink::new(local, 1500), local, seed);
+        let mut hca = SoftHca::new(MemoryLink::new(local, mtu), local, seed);
         let image = image.unwrap_or_else(|| Image::zeroed(store_file_bytes(config.store_bytes)));
         let (lender, returned) = mpsc::channel();
         let node = Node::open(config, LentImage(image, lender), now, &mut hca).unwrap();

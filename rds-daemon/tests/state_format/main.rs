@@ -1,4 +1,4 @@
-//! Stores that earlier versions wrote must still open. `samples/` has two pairs for each format
+//! Stores that earlier versions wrote must still open. `samples/` has three pairs for each format
 //! version: nodes stopped in mid-stream, which between them hold every kind of record and of queue.
 //!
 //! A kept sample is never changed. A new format version adds its own, by
@@ -6,6 +6,7 @@
 
 mod cluster;
 mod image;
+mod kernel;
 mod machine;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
