@@ -1,4 +1,4 @@
-//! The soft HCA: RoCEv2 on an ordinary UDP port. `docs/transport.md` describes the protocol.
+//! The soft HCA: RoCEv2 on an ordinary UDP port. `docs/udp.md` describes the protocol.
 
 mod channel;
 mod cm;
