@@ -44,7 +44,7 @@ def serve(link: socket.socket) -> None:
             request["argv"],
             cwd=request["cwd"] if os.path.isdir(request["cwd"]) else "/",
             env=ENVIRONMENT,
-            preexec_fn=os.setpgrp,
+            process_group=0,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -13,6 +13,7 @@ use crate::{Host, eventually, run};
 #[must_use = "dropping it removes the rule"]
 pub struct Filter {
     host: Host,
+    family: &'static str,
     table: String,
 }
 
@@ -42,17 +43,30 @@ impl Filter {
     /// Drops the TCP segments that match `condition` at `hook`, but lets resets pass.
     pub fn lose_tcp(host: &Host, hook: &str, condition: &str) -> Self {
         let condition = format!("{condition} tcp flags & rst == 0");
-        Self::add_for("tcp", host, hook, &condition, "drop")
+        Self::add_for("inet", "tcp", host, hook, &condition, "drop")
+    }
+
+    /// Drops the UDP packets that match `condition` at a `hook` of the host's bridges. Unlike the
+    /// host's own hooks, these come after a batch has been cut up.
+    pub fn lose_on_bridge(host: &Host, hook: &str, condition: &str) -> Self {
+        Self::add_for("bridge", "udp", host, hook, condition, "drop")
     }
 
     fn add(host: &Host, hook: &str, condition: &str, verdict: &str) -> Self {
-        Self::add_for("udp", host, hook, condition, verdict)
+        Self::add_for("inet", "udp", host, hook, condition, verdict)
     }
 
-    fn add_for(protocol: &str, host: &Host, hook: &str, condition: &str, verdict: &str) -> Self {
+    fn add_for(
+        family: &'static str,
+        protocol: &str,
+        host: &Host,
+        hook: &str,
+        condition: &str,
+        verdict: &str,
+    ) -> Self {
         let table = format!("fault{:08x}", fastrand::u32(..));
         let rules = format!(
-            "table inet {table} {{
+            "table {family} {table} {{
                  counter seen {{}}; counter hit {{}}
                  chain packets {{
                      type filter hook {hook} priority 0
@@ -63,6 +77,7 @@ impl Filter {
         run(host.command("nft").arg(rules)).succeeds();
         Self {
             host: host.clone(),
+            family,
             table,
         }
     }
@@ -76,7 +91,7 @@ impl Filter {
     }
 
     fn count(&self, counter: &str) -> u64 {
-        let list = ["-j", "list", "counter", "inet", &self.table, counter];
+        let list = ["-j", "list", "counter", self.family, &self.table, counter];
         let listing = run(self.host.command("nft").args(list)).succeeds().json();
         listing["nftables"][1]["counter"]["packets"]
             .as_u64()
@@ -86,7 +101,7 @@ impl Filter {
 
 impl Drop for Filter {
     fn drop(&mut self) {
-        let delete = ["delete", "table", "inet", &self.table];
+        let delete = ["delete", "table", self.family, &self.table];
         let _ = self.host.command("nft").args(delete).status();
     }
 }

@@ -9,8 +9,8 @@
 //! ```
 //!
 //! They print what they measure, and assert only generous bounds on time. They use Debian's
-//! `iproute2`, `ethtool`, `nftables`, `tshark`, `vde-switch` and `vde-wirefilter`. [`Lab`] boots a
-//! Linux kernel as a peer, and `docs/lab.md` says what that needs.
+//! `iproute2`, `ethtool`, `nftables`, `tshark`, `vde-switch` and `vde-wirefilter`. [`Lab`] boots
+//! Linux kernels as peers, and `docs/lab.md` says what that needs.
 //!
 //! | Variable | Meaning | Default |
 //! |---|---|---|
@@ -23,9 +23,9 @@
 mod binaries;
 mod capture;
 mod cluster;
+mod exchange;
 mod fault;
 mod lab;
-mod lab_peer;
 mod network;
 mod node;
 mod process;
@@ -36,9 +36,9 @@ use std::time::{Duration, Instant};
 pub use crate::binaries::Binaries;
 pub use crate::capture::Capture;
 pub use crate::cluster::wait_for_cluster;
+pub use crate::exchange::{Datagrams, Turn, exchange};
 pub use crate::fault::{Filter, LinkDown, Tmpfs};
-pub use crate::lab::{Lab, Side};
-pub use crate::lab_peer::{KernelSocket, Opener};
+pub use crate::lab::{Guest, GuestNode, GuestSocket, Lab, Side, Stack, Station};
 pub use crate::network::{Family, Host, Network};
 pub use crate::node::{Node, random_loopback};
 pub use crate::process::{Finished, Process, Signal, Usage, run};

@@ -1,47 +1,56 @@
-//! The TCP connection is reset under two streams.
+//! The connection is broken under two streams.
 
-use system_tests::{Family, Filter, Lab, Node, Side, run, wait_until};
+use std::time::Instant;
 
-use crate::streams::{FromKernel, ToKernel};
+use system_tests::{Filter, Lab, run, wait_until};
 
-const BREAKS: usize = 20;
+use crate::case::{Case, Pair};
+use crate::streams::BothWays;
 
-/// Aborts the node's connection with the guest, which gets a reset.
-fn reset_connection(node: &Node) {
-    let (ours, theirs) = (node.addr(), Lab::guest_addr(node));
-    let args = format!("--kill -Htn state established src {ours} dst {theirs}");
-    let killed = run(node.host().command("ss").args(args.split(' '))).succeeds();
-    assert_eq!(killed.text().lines().count(), 1, "{killed:?}");
+const BREAKS: u64 = 20;
+
+/// Calls `break_connection` with each round's number. It must return with the connection ended.
+fn streams_survive(case: Case, break_connection: impl Fn(&Pair, u64)) {
+    let lab = Lab::lock();
+    let pair = case.connect(&lab);
+    let node = &pair.node;
+    let mut streams = BothWays::start(node, &pair.kernel);
+    streams.advance(3);
+    let connections = || node.status().sessions[0].connections;
+    let (start, at_first) = (Instant::now(), connections());
+    for round in 0..BREAKS {
+        let before = connections();
+        break_connection(&pair, round);
+        streams.advance(3);
+        assert!(connections() > before, "break {round} broke nothing");
+    }
+
+    let [resent, repeats] =
+        ["linux_messages_resent", "linux_duplicates_dropped"].map(|name| node.counter(name));
+    let (made, took) = (connections() - at_first, start.elapsed());
+    let [sent, received] = streams.finish();
+    println!(
+        "{made} new connections in {took:.1?}; {sent} datagrams sent, {resent} of them again; \
+         {received} received, and {repeats} repeats dropped"
+    );
+    assert!(resent > 0 && repeats > 0, "no break met data on its way");
 }
 
-from_both_sides!(streams_are_whole_after_twenty_resets);
-fn streams_are_whole_after_twenty_resets(side: Side) {
-    let lab = Lab::lock();
-    let node = lab.start_node(Family::V4, side);
-    let (mut outward, inward) = (ToKernel::start(&lab, &node), FromKernel::start(&lab, &node));
-
-    // With one direction dark, one end has data that never arrived, and the other has data that
-    // arrived unacknowledged. Both send theirs again, and only the first may be delivered.
-    let outages = [
-        None,
-        Some(("input", format!("ip daddr {}", node.addr()))),
-        Some(("output", format!("ip saddr {}", node.addr()))),
-    ];
-    for outage in outages.iter().cycle().take(BREAKS) {
-        outward.advance(3);
-        inward.advance(3);
-        let _filter = outage.as_ref().map(|(hook, condition)| {
-            let filter = Filter::lose_tcp(node.host(), hook, condition);
+over!(linux_tcp => streams_are_whole_after_twenty_resets);
+fn streams_are_whole_after_twenty_resets(case: Case) {
+    streams_survive(case, |Pair { node, kernel }, round| {
+        // With one direction dark, one end has data that never arrived, and the other has data that
+        // arrived unacknowledged. Both send theirs again, and only the first may be delivered.
+        let outages = [None, Some(("input", "daddr")), Some(("output", "saddr"))];
+        let _filter = outages[round as usize % 3].map(|(hook, field)| {
+            let condition = format!("ip {field} {}", node.addr());
+            let filter = Filter::lose_tcp(node.host(), hook, &condition);
             wait_until("segments are lost", || filter.packets_hit() >= 3);
             filter
         });
-        reset_connection(&node);
-    }
-    outward.advance(3);
-    inward.advance(3);
-
-    let connections = node.status().sessions[0].connections;
-    assert!(connections > BREAKS as u64, "{connections} connections");
-    let (sent, received) = (outward.finish(), inward.finish());
-    println!("{connections} connections, {sent} datagrams sent, {received} received");
+        let (ours, theirs) = (node.addr(), kernel.addr);
+        let args = format!("--kill -Htn state established src {ours} dst {theirs}");
+        let killed = run(node.host().command("ss").args(args.split(' '))).succeeds();
+        assert_eq!(killed.text().lines().count(), 1, "{killed:?}");
+    });
 }

@@ -1,23 +1,24 @@
 //! A reader that stops holds back its own senders, and no others.
 
-use system_tests::{Family, KernelSocket, Lab, Side, Sink, Source, wait_until};
+use system_tests::{Lab, Sink, Source, wait_until};
 
-use crate::streams::{FromKernel, PAUSE, SIZE, SIZES, ToKernel};
+use crate::case::{Case, Pair};
+use crate::streams::{FromGuest, PAUSE, SIZE, SIZES, ToGuest};
 
 const BUFFER_BYTES: usize = 64 << 10;
 /// Enough to show that a port flows, and that a sender beside it had time to send.
 const A_WHILE: u64 = 30;
 
-from_both_sides!(kernel_gets_enobufs_while_our_reader_is_stopped);
-fn kernel_gets_enobufs_while_our_reader_is_stopped(side: Side) {
+over!(linux_tcp, linux_roce => kernel_gets_enobufs_while_our_reader_is_stopped);
+fn kernel_gets_enobufs_while_our_reader_is_stopped(case: Case) {
     let lab = Lab::lock();
-    let node = lab.start_node(Family::V4, side);
-    let other = FromKernel::start(&lab, &node);
+    let Pair { node, kernel } = case.connect(&lab);
+    let other = FromGuest::start(&node, &kernel);
     let socket = node.bind();
     socket.set_recv_buffer_size(BUFFER_BYTES).unwrap();
     let sink = Sink::stopped(socket, SIZES, 1);
-    let source = KernelSocket::sending_nonblocking(&lab, &node, sink.addr, SIZE);
-    let mut held = FromKernel { source, sink };
+    let source = kernel.sending_nonblocking(sink.addr, SIZE);
+    let mut held = FromGuest { source, sink };
 
     // Twice, since the count of what it sent comes up to date between two refusals.
     held.source.advance("enobufs", 2);
@@ -33,16 +34,16 @@ fn kernel_gets_enobufs_while_our_reader_is_stopped(side: Side) {
     other.finish();
 }
 
-from_both_sides!(our_sender_waits_while_the_kernels_reader_is_stopped);
-fn our_sender_waits_while_the_kernels_reader_is_stopped(side: Side) {
+over!(linux_tcp, linux_roce => our_sender_waits_while_the_kernels_reader_is_stopped);
+fn our_sender_waits_while_the_kernels_reader_is_stopped(case: Case) {
     let lab = Lab::lock();
-    let node = lab.start_node(Family::V4, side);
-    let mut other = ToKernel::start(&lab, &node);
+    let Pair { node, kernel } = case.connect(&lab);
+    let mut other = ToGuest::start(&node, &kernel);
     let socket = node.bind();
     socket.set_send_buffer_size(BUFFER_BYTES).unwrap();
-    let sink = KernelSocket::not_reading(&lab, &node, socket.local_addr(), SIZE, BUFFER_BYTES);
+    let sink = kernel.not_reading(socket.local_addr(), SIZE, BUFFER_BYTES);
     let source = Source::start_paced(socket, sink.addr, SIZES, PAUSE);
-    let held = ToKernel { source, sink };
+    let held = ToGuest { source, sink };
 
     // The kernel queues whatever arrives, so nothing but its congestion map can stop the sender.
     wait_until("the sender stands still while the other port flows", || {

@@ -1,10 +1,12 @@
 //! Datagrams and pings, over IPv4 and IPv6, whoever makes first contact.
 
 use rds_sock::MAX_DATAGRAM_BYTES;
-use system_tests::{Family, KernelSocket, Lab, Opener, Side, run};
+use system_tests::{Family, Lab, Turn, run};
 
-/// Among them the sizes of a header, a page and a congestion map.
-const SIZES: [usize; 12] = [
+use crate::case::{Case, Pair};
+
+/// Among them the sizes of a header, a fragment and a congestion map.
+pub const SIZES: [usize; 12] = [
     0,
     1,
     48,
@@ -19,30 +21,29 @@ const SIZES: [usize; 12] = [
     7,
 ];
 
-from_both_sides!(datagrams_of_0_bytes_to_1_mib_pass_both_ways);
-fn datagrams_of_0_bytes_to_1_mib_pass_both_ways(side: Side) {
+over!(linux_tcp, linux_roce => datagrams_of_0_bytes_to_1_mib_pass_both_ways);
+fn datagrams_of_0_bytes_to_1_mib_pass_both_ways(case: Case) {
     let lab = Lab::lock();
-    for (family, opener) in [(Family::V4, Opener::Daemon), (Family::V6, Opener::Kernel)] {
-        let node = lab.start_node(family, side);
-        KernelSocket::exchange(&lab, &node, &node.bind(), opener, &SIZES);
+    for (family, case) in [(Family::V4, case), (Family::V6, case.with_other_turn())] {
+        let Pair { node, kernel } = case.start(&lab, family);
+        kernel.exchange(&node.bind(), case.turn, &SIZES);
     }
 }
 
-from_both_sides!(pings_are_answered_both_ways);
-fn pings_are_answered_both_ways(side: Side) {
+over!(linux_tcp, linux_roce => pings_are_answered_both_ways);
+fn pings_are_answered_both_ways(case: Case) {
     let lab = Lab::lock();
-    for (family, opener) in [(Family::V4, Opener::Kernel), (Family::V6, Opener::Daemon)] {
-        let node = lab.start_node(family, side);
-        let ping_daemon = || assert_eq!(KernelSocket::ping(&lab, &node, 3), 3);
-        if opener == Opener::Kernel {
-            ping_daemon();
-        }
-        let guest = Lab::guest_addr(&node).to_string();
-        let ping = ["--json", "ping", &guest, "-c3", "-i10ms", "-W30s"];
-        let lines = run(&mut node.cli(&ping)).succeeds().json_lines();
-        assert_eq!(lines.last().unwrap()["answered"], 3, "{lines:?}");
-        if opener == Opener::Daemon {
-            ping_daemon();
+    for (family, case) in [(Family::V4, case.with_other_turn()), (Family::V6, case)] {
+        let Pair { node, kernel } = case.start(&lab, family);
+        for turn in [Turn::First, Turn::Second] {
+            if turn == case.turn {
+                let guest = kernel.addr.to_string();
+                let ping = ["--json", "ping", &guest, "-c3", "-i10ms", "-W30s"];
+                let lines = run(&mut node.cli(&ping)).succeeds().json_lines();
+                assert_eq!(lines.last().unwrap()["answered"], 3, "{lines:?}");
+            } else {
+                assert_eq!(kernel.ping(node.addr(), 3), 3);
+            }
         }
     }
 }

@@ -1,27 +1,31 @@
-//! The release binaries against the Linux kernel's RDS over TCP. `docs/lab.md` says how to run these.
+//! The release binaries against Linux's RDS and Soft-RoCE. `docs/lab.md` says how to run these.
 
-/// Makes two tests of a function that takes a `Side`.
-macro_rules! from_both_sides {
-    ($check:ident) => {
+/// Makes a test of a function that takes a `Case`, for each case of the transports named.
+macro_rules! over {
+    ($($transport:ident),+ => $check:ident) => {
         mod $check {
-            use system_tests::Side;
-
-            #[test]
-            #[ignore = "needs root"]
-            fn from_the_lower_address() {
-                super::$check(Side::Lower);
-            }
-
-            #[test]
-            #[ignore = "needs root"]
-            fn from_the_higher_address() {
-                super::$check(Side::Higher);
-            }
+            $(over!(@$transport $check);)+
+        }
+    };
+    (@linux_tcp $check:ident) => {
+        over!(@test $check, linux_tcp_from_the_lower_address, TCP_LOWER);
+        over!(@test $check, linux_tcp_from_the_higher_address, TCP_HIGHER);
+    };
+    (@linux_roce $check:ident) => {
+        over!(@test $check, linux_roce_daemon_first, ROCE_DAEMON_FIRST);
+        over!(@test $check, linux_roce_kernel_first, ROCE_KERNEL_FIRST);
+    };
+    (@test $check:ident, $name:ident, $case:ident) => {
+        #[test]
+        #[ignore = "needs root"]
+        fn $name() {
+            super::$check(crate::case::Case::$case);
         }
     };
 }
 
 mod breaks;
+mod case;
 mod congestion;
 mod delivery;
 mod restart;

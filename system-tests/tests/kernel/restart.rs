@@ -1,9 +1,12 @@
 //! Either end goes away, and traffic resumes with no help.
 
-use rds_sock::RdsSocket;
-use system_tests::{Family, KernelSocket, Lab, Opener, PATIENCE, Side, assert_same_bytes};
+use std::time::Instant;
 
-use crate::streams::{PAUSE, SIZE, SIZES, ToKernel};
+use rds_sock::RdsSocket;
+use system_tests::{Family, Lab, PATIENCE, assert_same_bytes};
+
+use crate::case::{Case, Pair, Transport};
+use crate::streams::{PAUSE, SIZE, SIZES, ToGuest};
 
 /// Reads a stream that may have gaps, but no repeat, disorder or damage.
 struct GapCounter {
@@ -27,53 +30,65 @@ impl GapCounter {
     }
 }
 
-from_both_sides!(streams_resume_after_the_daemon_is_killed);
-fn streams_resume_after_the_daemon_is_killed(side: Side) {
+over!(linux_tcp, linux_roce => streams_resume_after_the_daemon_is_killed);
+fn streams_resume_after_the_daemon_is_killed(case: Case) {
     let lab = Lab::lock();
-    let mut node = lab.start_node(Family::V4, side);
-    let mut outward = ToKernel::start(&lab, &node);
-    // The kernel forgets what TCP has acknowledged, so what the daemon had not read dies with it.
+    let Pair { mut node, kernel } = case.connect(&lab);
+    let mut outward = ToGuest::start(&node, &kernel);
     let mut inward = GapCounter {
         socket: node.bind(),
         due: 0,
         missing: 0,
     };
     inward.socket.set_read_timeout(Some(PATIENCE)).unwrap();
-    let mut source = KernelSocket::sending(&lab, &node, inward.socket.local_addr(), SIZE, PAUSE);
+    let mut source = kernel.sending(inward.socket.local_addr(), SIZE, PAUSE);
     outward.advance(10);
     inward.read_past(10);
     assert_eq!(inward.missing, 0);
 
-    for _ in 0..3 {
+    let mut kill_and_resume = || {
         node.daemon.kill();
         source.advance("sent", 5);
         node.restart();
-        outward.advance(10);
         inward.read_past(source.count("sent") + 10);
+    };
+    for _ in 0..3 {
+        kill_and_resume();
+        outward.advance(10);
     }
-    let (sent, GapCounter { due, missing, .. }) = (outward.finish(), inward);
+    let sent = outward.finish();
+    // Now the daemon has nothing of its own to call about.
+    kill_and_resume();
+
+    let GapCounter { due, missing, .. } = inward;
     println!("{sent} datagrams sent; of the kernel's {due}, {missing} were lost");
+    // The kernel forgets what TCP has acknowledged, so what the daemon had not read dies with it.
+    assert!(missing == 0 || case.transport == Transport::LinuxTcp);
 }
 
-/// One test for all four cases, since a boot takes long.
+/// One test for all the cases, since a boot takes long.
 #[test]
 #[ignore = "needs root"]
 fn traffic_resumes_after_the_guest_reboots() {
-    let sizes = [100, 0, 20_000];
     let lab = Lab::lock();
-    let cases = [Side::Lower, Side::Higher].map(|side| {
-        [Opener::Daemon, Opener::Kernel].map(|opener| {
-            let node = lab.start_node(Family::V4, side);
-            (node.bind(), node, opener)
-        })
+    let cases = [
+        Case::TCP_LOWER,
+        Case::TCP_LOWER.with_other_turn(),
+        Case::TCP_HIGHER,
+        Case::TCP_HIGHER.with_other_turn(),
+    ];
+    let pairs = cases.map(|case| {
+        let pair = case.start(&lab, Family::V4);
+        (pair.node.bind(), pair, case)
     });
     let exchange_in_each = || {
-        for (socket, node, opener) in cases.as_flattened() {
-            println!("{}, {opener:?} first", node.addr());
-            KernelSocket::exchange(&lab, node, socket, *opener, &sizes);
+        for (socket, pair, case) in &pairs {
+            let start = Instant::now();
+            pair.kernel.exchange(socket, case.turn, &[100, 0, 20_000]);
+            println!("{case:?}: {:.1?}", start.elapsed());
         }
     };
     exchange_in_each();
-    lab.reboot();
+    lab.kernel.reboot();
     exchange_in_each();
 }

@@ -1,23 +1,26 @@
-//! Verified streams between a daemon and the kernel, slow enough for an emulated processor.
+//! Verified streams to and from a guest, slow enough for an emulated processor.
 
 use std::time::Duration;
 
-use system_tests::{KernelSocket, Lab, Node, Sink, Sizes, Source, wait_until};
+use system_tests::{GuestSocket, Node, Sink, Sizes, Source, Station, wait_until};
 
-/// Several TCP segments, so that a break can fall inside a datagram.
+/// Several packets and two of Linux's fragments, so that a break can fall inside a datagram.
 pub const SIZE: usize = 6000;
 pub const SIZES: Sizes = Sizes::Exactly(SIZE);
 pub const PAUSE: Duration = Duration::from_millis(10);
+const BACKLOG_BYTES: usize = 256 << 10;
 
-pub struct ToKernel {
+pub struct ToGuest {
     pub source: Source,
-    pub sink: KernelSocket,
+    pub sink: GuestSocket,
 }
 
-impl ToKernel {
-    pub fn start(lab: &Lab, node: &Node) -> Self {
+impl ToGuest {
+    pub fn start(node: &Node, guest: &Station) -> Self {
         let socket = node.bind();
-        let sink = KernelSocket::receiving(lab, node, socket.local_addr(), SIZE);
+        // What piles up while the guest cannot keep pace must drain before the test goes on.
+        socket.set_send_buffer_size(BACKLOG_BYTES).unwrap();
+        let sink = guest.receiving(socket.local_addr(), SIZE);
         let source = Source::start_paced(socket, sink.addr, SIZES, PAUSE);
         Self { source, sink }
     }
@@ -26,10 +29,7 @@ impl ToKernel {
     /// progress.
     #[track_caller]
     pub fn advance(&mut self, count: u64) {
-        let total = self.source.sent() + 1 + count;
-        while self.sink.count("received") < total {
-            self.sink.advance("received", 1);
-        }
+        self.sink.reach("received", self.source.sent() + 1 + count);
     }
 
     /// Ends it, checks that all arrived, and returns how many that was.
@@ -42,16 +42,16 @@ impl ToKernel {
     }
 }
 
-pub struct FromKernel {
-    pub source: KernelSocket,
+pub struct FromGuest {
+    pub source: GuestSocket,
     pub sink: Sink,
 }
 
-impl FromKernel {
-    pub fn start(lab: &Lab, node: &Node) -> Self {
+impl FromGuest {
+    pub fn start(node: &Node, guest: &Station) -> Self {
         let sink = Sink::stopped(node.bind(), SIZES, 1);
         sink.resume();
-        let source = KernelSocket::sending(lab, node, sink.addr, SIZE, PAUSE);
+        let source = guest.sending(sink.addr, SIZE, PAUSE);
         Self { source, sink }
     }
 
@@ -59,9 +59,13 @@ impl FromKernel {
     #[track_caller]
     pub fn advance(&self, count: u64) {
         let total = self.source.count("sent").max(self.sink.received()) + count;
-        wait_until("the kernel's stream moves", || {
-            self.sink.received() >= total
-        });
+        while let received = self.sink.received()
+            && received < total
+        {
+            wait_until("the guest's stream moves", || {
+                self.sink.received() > received
+            });
+        }
     }
 
     /// Ends it, checks that all arrived, and returns how many that was.
@@ -71,5 +75,33 @@ impl FromKernel {
         let sent = self.source.finish();
         assert_eq!(self.sink.finish(), sent);
         sent
+    }
+}
+
+pub struct BothWays {
+    pub outward: ToGuest,
+    pub inward: FromGuest,
+}
+
+impl BothWays {
+    pub fn start(node: &Node, guest: &Station) -> Self {
+        Self {
+            outward: ToGuest::start(node, guest),
+            inward: FromGuest::start(node, guest),
+        }
+    }
+
+    #[track_caller]
+    pub fn advance(&mut self, count: u64) {
+        self.outward.advance(count);
+        self.inward.advance(count);
+    }
+
+    /// Returns how many were sent, and how many received.
+    #[track_caller]
+    pub fn finish(self) -> [u64; 2] {
+        self.outward.source.stop();
+        let received = self.inward.finish();
+        [self.outward.finish(), received]
     }
 }
