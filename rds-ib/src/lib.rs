@@ -5,11 +5,13 @@
 //! channels over TCP, and [`RoutingHca`] chooses between the two by [`PeerRules`].
 
 mod carrier;
+mod common;
 mod hca;
 mod limits;
 mod link;
 mod open;
 mod peers;
+mod roce;
 mod router;
 mod soft;
 pub mod subnet;
@@ -23,6 +25,7 @@ pub use link::{
 };
 pub use open::rds_open_rc_channel;
 pub use peers::{PeerRule, PeerRuleError, PeerRules, Transport};
+pub use roce::RoceHca;
 pub use router::{BindError, RoutingHca};
 pub use soft::SoftHca;
 pub use tcp::TcpHca;

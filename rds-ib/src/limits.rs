@@ -136,6 +136,27 @@ pub const MAX_BACKLOG_BYTES: usize = 4 << 20;
 /// One of several ports holds up the others for only this long.
 pub const MAX_PORT_BACKLOG_TIME: Duration = Duration::from_millis(20);
 
+// The RoCE adapter, which also keeps to those above for channels, lookups, silence and memory
+
+/// For a handshake. A device makes its queue pair meanwhile, and Linux repeats a REP at our pace.
+pub const ROCE_CM_PATIENCE: Duration = Duration::from_secs(3);
+/// The ACK timeout that a REQ asks the peer to use.
+pub const ROCE_PEER_ACK_TIMEOUT: Duration = Duration::from_millis(64);
+/// Our own follows the round trip, down to this.
+pub const ROCE_MIN_ACK_TIMEOUT: Duration = Duration::from_millis(2);
+/// The least silence after which a requester that owes a packet is prompted.
+pub const ROCE_MIN_PROMPT_DELAY: Duration = Duration::from_millis(10);
+/// What an RNR NAK asks for.
+pub const ROCE_RNR_WAIT: Duration = Duration::from_millis(20);
+/// Between two repeats of the handshake's last message by a channel that is stuck.
+pub const ROCE_REMINDER_INTERVAL: Duration = Duration::from_millis(100);
+/// In flight, and also kept beyond a gap.
+pub const ROCE_MAX_WINDOW_PACKETS: usize = 1_024;
+pub const ROCE_MAX_WINDOW_BYTES: usize = 1 << 20;
+/// Messages that are partly received, and the buffers that are kept for reuse.
+pub const ROCE_RECEIVE_BUFFERS: usize = 2_048;
+pub const ROCE_SPARE_BUFFERS: usize = 256;
+
 // The TCP carrier
 
 /// Connections in any state, of channels and of lookups.

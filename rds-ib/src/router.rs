@@ -7,12 +7,13 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::time::Duration;
 
 use rds_proto::cluster::PathEntry;
+use rds_proto::roce;
 
 use crate::time::earlier;
 use crate::{
     Carrier, ChannelId, ChannelStats, Endpoint, Event, Hca, Inquirer, LookupData, LookupId,
-    OpenError, PathInfo, PeerRules, PrivateData, SendStatus, ServiceId, SoftHca, TcpHca, Time,
-    UdpLink,
+    OpenError, PathInfo, PeerRules, PrivateData, RoceHca, SendStatus, ServiceId, SoftHca, TcpHca,
+    Time, UdpLink,
 };
 
 /// Why a carrier could not be opened.
@@ -64,6 +65,12 @@ impl RoutingHca {
         if rules.needs(Carrier::Tcp) {
             let tcp = TcpHca::bind(locals[0], rules.clone()).map_err(failed("TCP"))?;
             others.push((Carrier::Tcp, Box::new(tcp)));
+        }
+        if rules.needs(Carrier::Roce) {
+            let address = SocketAddr::new(locals[0].ip(), roce::UDP_PORT);
+            let roce = RoceHca::bind(address.ip(), rules.clone(), seed)
+                .map_err(|cause| failed("UDP")((address, cause)))?;
+            others.push((Carrier::Roce, Box::new(roce)));
         }
         Ok(Self { rules, udp, others })
     }

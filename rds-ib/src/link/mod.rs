@@ -12,6 +12,8 @@ use std::net::{IpAddr, SocketAddr};
 pub use memory::{MemoryLink, MemoryPacket};
 pub use udp::UdpLink;
 
+use crate::PathInfo;
+
 /// The IP header's explicit congestion notification field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ecn {
@@ -26,6 +28,19 @@ pub struct Route {
     /// The largest IP packet.
     pub mtu: u32,
     pub hop_limit: u8,
+}
+
+impl Route {
+    /// The path of a carrier that has no alternate.
+    pub(crate) fn path(self, local: IpAddr, remote: IpAddr) -> PathInfo {
+        PathInfo {
+            local,
+            remote,
+            mtu: self.mtu,
+            hop_limit: self.hop_limit,
+            alternate: None,
+        }
+    }
 }
 
 /// Packets that arrived together, end to end. All but the last are `packet_bytes` long.
@@ -78,6 +93,9 @@ pub trait Routes {
 pub trait Link: Routes {
     /// Whether [`receive`](Self::receive) may find something.
     fn is_readable(&self) -> bool;
+
+    /// Has the next [`receive`](Self::receive) look, for a caller that does not follow readiness.
+    fn assume_readable(&mut self) {}
 
     /// Replaces the last batch of arrivals with a new one of bounded size, and returns its length.
     fn receive(&mut self) -> io::Result<usize>;

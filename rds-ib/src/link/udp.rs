@@ -73,6 +73,14 @@ impl UdpLink {
         })
     }
 
+    /// Takes IPv6 packets without a UDP checksum, as RoCE devices send them. IPv4 always does.
+    pub(crate) fn accept_zero_checksums(&self) -> io::Result<()> {
+        let mut ipv6 = self.ports.iter().filter(|port| port.local.is_ipv6());
+        ipv6.try_for_each(|port| {
+            sys::set_option(&port.socket, libc::SOL_UDP, libc::UDP_NO_CHECK6_RX, 1)
+        })
+    }
+
     /// The first port's address, with the UDP port that the kernel chose if it was asked to.
     pub fn local_addr(&self) -> SocketAddr {
         self.ports[0].local
@@ -152,6 +160,10 @@ impl Routes for UdpLink {
 impl Link for UdpLink {
     fn is_readable(&self) -> bool {
         self.ports.iter().any(|port| port.readable)
+    }
+
+    fn assume_readable(&mut self) {
+        self.ports.iter_mut().for_each(|port| port.readable = true);
     }
 
     fn receive(&mut self) -> io::Result<usize> {

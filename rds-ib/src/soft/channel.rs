@@ -1,7 +1,6 @@
 //! One channel: its two ends, and how far its handshake has come.
 
 use std::net::{IpAddr, SocketAddr};
-use std::time::Duration;
 
 use rds_proto::mad::{CmBody, CmMessage, PortList};
 use rds_proto::roce::{CrcKey, Psn, Qpn};
@@ -9,7 +8,7 @@ use rds_proto::roce::{CrcKey, Psn, Qpn};
 use super::migration::Migration;
 use super::paths::Way;
 use super::rc::QueuePair;
-use crate::limits::{CM_PATIENCE, FIRST_CM_RETRY, MAX_DEFERRAL, MAX_RETRY_INTERVAL};
+use crate::common::retry::Retry;
 use crate::time::earlier;
 use crate::{ChannelId, Time};
 
@@ -45,47 +44,6 @@ pub enum State {
     /// Our DREQ awaits a DREP.
     Disconnecting(Retry),
     TimeWait,
-}
-
-/// The schedule of a message that is repeated until it is answered.
-///
-/// Patience is spent by the interval and not by the clock, so a paused process loses none.
-#[derive(Clone, Copy, Debug)]
-pub struct Retry {
-    pub started_at: Time,
-    pub due_at: Time,
-    interval: Duration,
-    waited: Duration,
-    patience: Duration,
-}
-
-impl Retry {
-    pub fn new(now: Time) -> Self {
-        Self::with_patience(now, CM_PATIENCE)
-    }
-
-    pub fn with_patience(now: Time, patience: Duration) -> Self {
-        Self {
-            started_at: now,
-            due_at: now + FIRST_CM_RETRY,
-            interval: FIRST_CM_RETRY,
-            waited: Duration::ZERO,
-            patience,
-        }
-    }
-
-    /// Moves on to the next try. Returns false if there is none.
-    pub fn advance(&mut self, now: Time) -> bool {
-        self.waited += self.interval;
-        self.interval = (self.interval * 2).min(MAX_RETRY_INTERVAL);
-        self.due_at = now + self.interval;
-        self.waited < self.patience
-    }
-
-    /// Waits for `wait` from now, and then as long as usual.
-    pub fn extend(&mut self, wait: Duration) {
-        self.patience = self.waited.saturating_add(wait).min(MAX_DEFERRAL) + CM_PATIENCE;
-    }
 }
 
 #[derive(Debug)]

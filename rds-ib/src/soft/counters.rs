@@ -1,38 +1,9 @@
 //! What the soft HCA counts, including every reason that it drops a packet.
 
-macro_rules! counters {
-    (
-        events { $($event:ident,)* }
-        drops { $($(#[$why:meta])* $reason:ident => $drop:ident,)* }
-    ) => {
-        /// Why a received packet was discarded.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum DropReason {
-            $($(#[$why])* $reason,)*
-        }
-
-        #[derive(Debug, Default)]
-        pub struct Counters {
-            $(pub $event: u64,)*
-            $($drop: u64,)*
-        }
-
-        impl Counters {
-            pub fn count_drop(&mut self, reason: DropReason) {
-                match reason {
-                    $(DropReason::$reason => self.$drop += 1,)*
-                }
-            }
-
-            pub fn visit(&self, visit: &mut dyn FnMut(&'static str, u64)) {
-                $(visit(stringify!($event), self.$event);)*
-                $(visit(stringify!($drop), self.$drop);)*
-            }
-        }
-    };
-}
+use crate::common::counters::counters;
 
 counters! {
+    prefix ""
     events {
         packets_sent,
         packets_received,

@@ -12,13 +12,11 @@ use super::Resources;
 use super::cm::Lookups;
 use super::migration::Stage;
 use super::paths::{PathCache, ReducedPaths};
-use super::pool::Span;
 use super::rc::Failure;
 use super::table::ChannelTable;
-use crate::limits::{
-    ACK_ALONG_BYTES, BUSY_TURN_BYTES, COMPLETION_QUEUE_ENTRIES, STRAY_ANSWER_BURST,
-    STRAY_ANSWER_INTERVAL,
-};
+use crate::common::pool::Span;
+use crate::common::retry::StrayAllowance;
+use crate::limits::{ACK_ALONG_BYTES, BUSY_TURN_BYTES, COMPLETION_QUEUE_ENTRIES};
 use crate::link::header_bytes;
 use crate::time::earlier;
 use crate::{ChannelId, CloseReason, PeerRules, PrivateData, Routes, SendStatus, ServiceId, Time};
@@ -58,8 +56,7 @@ pub struct Engine {
     touched: Vec<ChannelId>,
     writable: VecDeque<ChannelId>,
     turn_bytes: usize,
-    /// When the allowance of answers to strays will be whole again.
-    strays_repaid_at: Time,
+    strays: StrayAllowance,
 }
 
 impl Engine {
@@ -80,7 +77,7 @@ impl Engine {
             touched: Vec::new(),
             writable: VecDeque::new(),
             turn_bytes: 0,
-            strays_repaid_at: Time::ZERO,
+            strays: StrayAllowance::default(),
         }
     }
 
@@ -118,10 +115,8 @@ impl Engine {
     }
 
     pub fn may_answer_stray(&mut self, now: Time) -> bool {
-        let allowed = self.strays_repaid_at - now < STRAY_ANSWER_INTERVAL * STRAY_ANSWER_BURST;
-        if allowed {
-            self.strays_repaid_at = self.strays_repaid_at.max(now) + STRAY_ANSWER_INTERVAL;
-        } else {
+        let allowed = self.strays.take(now);
+        if !allowed {
             self.resources.counters.stray_answers_suppressed += 1;
         }
         allowed

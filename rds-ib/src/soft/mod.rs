@@ -8,7 +8,6 @@ mod inbound;
 mod migration;
 mod outbox;
 mod paths;
-mod pool;
 mod rc;
 mod table;
 
@@ -23,7 +22,7 @@ use self::engine::{Completion, Engine};
 use self::migration::Order;
 use self::outbox::Outbox;
 use self::paths::{Path, PathCache};
-use self::pool::{Pool, Span};
+use crate::common::pool::{Pool, Span};
 use crate::limits::{MAX_TIMERS_PER_TURN, RECEIVE_RETRY, REORDER_POOL_BYTES, SEND_POOL_BYTES};
 use crate::time::earlier;
 use crate::{

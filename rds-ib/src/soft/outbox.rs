@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::counters::Counters;
 use super::paths::Way;
-use super::pool::{Pool, Span};
+use crate::common::pool::{Pool, Span};
 use crate::limits::{
     MAX_BACKLOG_BYTES, MAX_BACKLOG_TIME, MAX_PORT_BACKLOG_TIME, MAX_TRAIN_BYTES, SOCKET_RETRY,
 };

@@ -157,13 +157,7 @@ impl Hca for TcpHca {
     fn resolve_path(&mut self, _now: Time, remote: IpAddr) -> Result<PathInfo, OpenError> {
         let route = link::socket::route(self.local, self.address_of(remote, false))
             .map_err(|cause| OpenError::NoRoute { remote, cause })?;
-        Ok(PathInfo {
-            local: self.local.ip(),
-            remote,
-            mtu: route.mtu,
-            hop_limit: route.hop_limit,
-            alternate: None,
-        })
+        Ok(route.path(self.local.ip(), remote))
     }
 
     fn learn_ports(&mut self, _ports: &[IpAddr]) {}

@@ -253,3 +253,9 @@ conform!(routed_to_tcp, |ip| Host::routing(
     PORT,
     &["127.0.0.0/8=tcp"]
 ));
+conform!(roce, |ip| Host::roce(ip, "127.0.0.0/8=roce"));
+conform!(routed_to_roce, |ip| Host::routing(
+    ip,
+    PORT,
+    &["127.0.0.0/8=roce"]
+));

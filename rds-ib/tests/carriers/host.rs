@@ -76,6 +76,12 @@ impl Driven for TcpHca {
     }
 }
 
+impl Driven for RoceHca {
+    fn descriptors(&mut self) -> Vec<RawFd> {
+        vec![self.as_raw_fd()]
+    }
+}
+
 impl Driven for RoutingHca {
     fn descriptors(&mut self) -> Vec<RawFd> {
         let mut all = self.udp().map(Driven::descriptors).unwrap_or_default();
@@ -145,6 +151,10 @@ impl Host {
             ip,
             TcpHca::bind((ip, PORT).into(), rules(ip, &[rule])).unwrap(),
         )
+    }
+
+    pub fn roce(ip: IpAddr, rule: &str) -> Self {
+        Self::new(ip, RoceHca::bind(ip, rules(ip, &[rule]), random()).unwrap())
     }
 
     pub fn routing(ip: IpAddr, port: u16, peers: &[&str]) -> Self {

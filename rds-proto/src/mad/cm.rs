@@ -202,6 +202,7 @@ impl RejectReason {
     pub const STALE_CONNECTION: Self = Self(10);
     /// The information is a GID that would do.
     pub const INVALID_GID: Self = Self(12);
+    pub const INVALID_MTU: Self = Self(26);
     pub const CONSUMER: Self = Self(28);
     /// The information is the sender's class version.
     pub const CLASS_VERSION: Self = Self(31);

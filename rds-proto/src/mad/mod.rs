@@ -3,6 +3,7 @@
 mod alternate;
 mod cm;
 mod header;
+mod ip_addressing;
 mod lookup;
 mod private_data;
 mod request;
@@ -11,6 +12,7 @@ pub mod sa;
 pub use alternate::{LoadPath, PathResponse, PathStatus};
 pub use cm::{CmBody, CmMessage, RejectReason, Rejection, Subject};
 pub use header::{MadHeader, TimeCode};
+pub use ip_addressing::{IpHeader, PortSpace};
 pub use lookup::{LookupReply, LookupRequest, LookupStatus};
 pub use private_data::{Greeting, PortList};
 pub use request::{CmPath, Reply, Request};

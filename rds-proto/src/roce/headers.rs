@@ -38,6 +38,9 @@ impl Qpn {
 pub struct Opcode(pub u8);
 
 impl Opcode {
+    pub const RC_SEND_FIRST: Self = Self(0x00);
+    pub const RC_SEND_MIDDLE: Self = Self(0x01);
+    pub const RC_SEND_LAST: Self = Self(0x02);
     pub const RC_SEND_ONLY: Self = Self(0x04);
     pub const RC_ACKNOWLEDGE: Self = Self(0x11);
     pub const UD_SEND_ONLY: Self = Self(0x64);

@@ -3,17 +3,24 @@
 mod crc;
 mod extension;
 mod headers;
+mod invariant;
 mod packet;
 mod psn;
+mod standard;
 
 pub use crc::{CRC_BYTES, CrcKey, icrc};
 pub use extension::{AckRange, AckRanges, Extension, TRANSPORT_VERSION};
 pub use headers::{Aeth, Bth, Deth, Opcode, Qpn};
+pub use invariant::Flow;
 pub use packet::{
     ACK_OVERHEAD_BYTES, MAD_PACKET_BYTES, Packet, RESET_BYTES, SEND_HEADER_BYTES,
     SEND_OVERHEAD_BYTES, ack_packet, mad_packet, reset_packet, seal_send, send_packet_bytes,
 };
 pub use psn::Psn;
+pub use standard::{
+    ACKNOWLEDGE_BYTES, PathMtu, Position, RnrTimer, StandardPacket, Syndrome, UDP_PORT,
+    acknowledge_packet, append_request, request_bytes,
+};
 
 /// Why bytes are not a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

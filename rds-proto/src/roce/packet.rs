@@ -34,13 +34,7 @@ pub enum Packet<'a> {
 impl<'a> Packet<'a> {
     #[inline]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, ParseError> {
-        if !bytes.len().is_multiple_of(4) {
-            return Err(ParseError::Unaligned(bytes.len()));
-        }
-        let (bth, rest) = Bth::parse(bytes)?;
-        let (rest, _) = rest
-            .split_last_chunk::<CRC_BYTES>()
-            .ok_or(ParseError::Truncated("CRC"))?;
+        let (bth, rest) = split(bytes)?;
         match bth.opcode {
             Opcode::RC_SEND_ONLY => {
                 let (extension, ranges, padded) = Extension::parse(rest)?;
@@ -54,15 +48,7 @@ impl<'a> Packet<'a> {
                 })
             }
             Opcode::RC_ACKNOWLEDGE => Self::parse_acknowledge(bth, rest),
-            Opcode::UD_SEND_ONLY => {
-                let (Deth { q_key, .. }, rest) = Deth::parse(rest)?;
-                if bth.destination != Qpn::GENERAL_SERVICES || q_key != Deth::GENERAL_SERVICES.q_key
-                {
-                    let qpn = bth.destination.get();
-                    return Err(ParseError::NotGeneralServices { qpn, q_key });
-                }
-                Ok(Self::Mad(take(rest, "MAD")?.0))
-            }
+            Opcode::UD_SEND_ONLY => parse_mad(&bth, rest).map(Self::Mad),
             Opcode(other) => Err(ParseError::Opcode(other)),
         }
     }
@@ -86,6 +72,28 @@ impl<'a> Packet<'a> {
             other => Err(ParseError::Syndrome(other)),
         }
     }
+}
+
+/// A packet's BTH, and what lies between that and its CRC.
+#[inline]
+pub(super) fn split(bytes: &[u8]) -> Result<(Bth, &[u8]), ParseError> {
+    if !bytes.len().is_multiple_of(4) {
+        return Err(ParseError::Unaligned(bytes.len()));
+    }
+    let (bth, rest) = Bth::parse(bytes)?;
+    let (rest, _) = rest
+        .split_last_chunk::<CRC_BYTES>()
+        .ok_or(ParseError::Truncated("CRC"))?;
+    Ok((bth, rest))
+}
+
+pub(super) fn parse_mad<'a>(bth: &Bth, rest: &'a [u8]) -> Result<&'a [u8; MAD_BYTES], ParseError> {
+    let (Deth { q_key, .. }, rest) = Deth::parse(rest)?;
+    if bth.destination != Qpn::GENERAL_SERVICES || q_key != Deth::GENERAL_SERVICES.q_key {
+        let qpn = bth.destination.get();
+        return Err(ParseError::NotGeneralServices { qpn, q_key });
+    }
+    Ok(take(rest, "MAD")?.0)
 }
 
 /// The length of the SEND that carries a message of this length.

@@ -8,8 +8,8 @@ use rds_proto::mad::{CmBody, CmMessage, LookupReply, LookupRequest, LookupStatus
 use rds_proto::roce::{Qpn, TRANSPORT_VERSION};
 
 use super::incoming::Received;
+use crate::common::retry::Retry;
 use crate::limits::{LOOKUP_PATIENCE, MAX_LOOKUPS};
-use crate::soft::channel::Retry;
 use crate::soft::counters::DropReason;
 use crate::soft::engine::Engine;
 use crate::soft::paths::Way;

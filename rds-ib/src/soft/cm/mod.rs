@@ -15,10 +15,11 @@ use rds_proto::mad::{
 use rds_proto::roce::{CrcKey, TRANSPORT_VERSION, mad_packet};
 
 pub use self::lookup::Lookups;
-use super::channel::{Offer, Retry, State};
+use super::channel::{Offer, State};
 use super::engine::{Completion, Engine};
 use super::paths::{Path, Way, usable_ports};
 use super::rc::{Parameters, QueuePair};
+use crate::common::retry::Retry;
 use crate::limits::{ACK_DELAY, MAX_CHANNELS, MAX_DEFERRAL, MAX_MTU, MAX_RETRY_INTERVAL, MIN_MTU};
 use crate::{ChannelId, CloseReason, Endpoint, OpenError, PathInfo, PrivateData, Routes, Time};
 

@@ -10,8 +10,9 @@ use rds_proto::roce::TRANSPORT_VERSION;
 
 use super::incoming::Received;
 use super::usable_mtu;
+use crate::common::retry::Retry;
 use crate::limits::MAX_CHANNELS;
-use crate::soft::channel::{End, Retry, State};
+use crate::soft::channel::{End, State};
 use crate::soft::counters::DropReason;
 use crate::soft::engine::{Completion, Engine};
 use crate::soft::paths::usable_ports;

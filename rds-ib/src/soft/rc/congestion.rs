@@ -5,8 +5,8 @@
 
 use std::time::Duration;
 
-use super::rtt::RoundTrip;
 use crate::Time;
+use crate::common::rtt::RoundTrip;
 use crate::limits::{MAX_TRAIN_BYTES, MAX_WINDOW_BYTES};
 
 const C: f64 = 0.4;

@@ -7,8 +7,8 @@
 
 use std::time::Duration;
 
-use super::rtt::RoundTrip;
 use crate::Time;
+use crate::common::rtt::RoundTrip;
 
 /// With less queueing than this, the interface is not the bottleneck.
 const BUSY_QUEUE: Duration = Duration::from_millis(1);

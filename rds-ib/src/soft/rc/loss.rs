@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::rtt::RoundTrip;
 use super::send_queue::{Fate, SendQueue};
 use crate::Time;
+use crate::common::rtt::RoundTrip;
 use crate::limits::MAX_WINDOW_PACKETS;
 
 /// On a path that has not reordered, a packet overtaken by this many is lost at once.

@@ -7,7 +7,6 @@ mod mtu;
 mod pacer;
 mod path;
 mod receiver;
-mod rtt;
 mod send_queue;
 mod sender;
 
@@ -20,13 +19,13 @@ use rds_proto::roce::{
 
 use self::mtu::MtuSearch;
 use self::receiver::Receiver;
-use self::rtt::RoundTrip;
 use self::sender::Sender;
 use super::Resources;
 use super::counters::{Counters, DropReason};
 use super::outbox::Owner;
 use super::paths::Way;
-use super::pool::{Pool, Span};
+use crate::common::pool::{Pool, Span};
+use crate::common::rtt::RoundTrip;
 use crate::limits::{ACK_DELAY, BLOCK_BYTES, MAX_ACK_RANGES, MAX_TRAIN_BYTES, MIN_MTU, TURN_BYTES};
 use crate::link::header_bytes;
 use crate::time::earlier;

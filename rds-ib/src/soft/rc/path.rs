@@ -5,9 +5,9 @@ use std::time::Duration;
 use rds_proto::roce::{ACK_OVERHEAD_BYTES, Bth, Extension, Opcode, Psn, ack_packet};
 
 use super::mtu::MtuSearch;
-use super::rtt::RoundTrip;
 use super::{QueuePair, payload_bytes};
 use crate::Time;
+use crate::common::rtt::RoundTrip;
 use crate::soft::Resources;
 use crate::soft::paths::Way;
 

@@ -5,11 +5,11 @@ use std::collections::VecDeque;
 use rds_proto::roce::{AckRange, Extension, Psn};
 
 use crate::Time;
+use crate::common::pool::{Lease, Pool, Span};
 use crate::limits::{
     ACK_DELAY, ACK_EVERY_PACKETS, MAX_ACK_RANGES, MAX_GAP_SILENCE, MAX_WINDOW_PACKETS,
 };
 use crate::soft::counters::DropReason;
-use crate::soft::pool::{Lease, Pool, Span};
 
 #[derive(Debug)]
 pub struct Receiver {

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use rds_proto::roce::{SEND_HEADER_BYTES, SEND_OVERHEAD_BYTES, send_packet_bytes};
 
+use crate::common::pool::{Lease, Pool, Span};
 use crate::limits::MAX_WINDOW_PACKETS;
-use crate::soft::pool::{Lease, Pool, Span};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {

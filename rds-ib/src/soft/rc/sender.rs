@@ -9,14 +9,14 @@ use super::congestion::Cubic;
 use super::host_queue::HostQueue;
 use super::loss::{LossDetector, Transmission};
 use super::pacer::Pacer;
-use super::rtt::RoundTrip;
 use super::send_queue::{Fate, Message, SendQueue};
+use crate::common::pool::Pool;
+use crate::common::rtt::RoundTrip;
 use crate::limits::{
     ACK_DELAY, BLACK_HOLE_LOSSES, BLACK_HOLE_TIME, ECN_PAUSE, ECN_SUSPECT_LOSSES,
     MAX_RETRY_INTERVAL, MAX_SILENCE, MIN_PROBES, TURN_BYTES,
 };
 use crate::soft::counters::{Counters, DropReason};
-use crate::soft::pool::Pool;
 use crate::time::earlier;
 use crate::{SendStatus, Time};
 

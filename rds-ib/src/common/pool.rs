@@ -165,6 +165,15 @@ impl Lease {
         Some(span)
     }
 
+    /// Keeps a copy of `bytes`, unless there are none.
+    #[inline]
+    pub fn copy(&mut self, pool: &mut Pool, bytes: &[u8]) -> Option<Span> {
+        self.write(pool, bytes.len(), |buffer| {
+            buffer.copy_from_slice(bytes);
+            bytes.len()
+        })
+    }
+
     /// Stops counting `span` as this channel's. The caller must [`Pool::release`] it.
     #[inline]
     pub fn hand_over(&mut self, pool: &mut Pool, span: Span) {
