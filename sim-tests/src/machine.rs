@@ -6,8 +6,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use rds_daemon::internal::{Damage, Node, NodeConfig};
-use rds_ib::Time;
 use rds_ib::subnet::SubnetConfig;
+use rds_ib::{PeerRules, Time};
 use rds_proto::datagram::SocketId;
 use rds_proto::local::Info;
 
@@ -85,8 +85,12 @@ impl Machine {
         let addrs = Vec::from_iter(ports.map(|&ip| SocketAddr::new(ip, DAEMON_PORT)));
         let mut hca = Adapter::new(&addrs, setup.mtu, seeds[0]);
         (self.unplugged.iter()).for_each(|&network| hca.set_port_up(now, network, false));
+        // It chooses only the dialect: the adapter is always the soft one.
+        let rule = setup
+            .linux
+            .then(|| "0.0.0.0/0=linux-roce".parse().expect("it is a rule"));
         let config = NodeConfig {
-            peers: Default::default(),
+            peers: PeerRules::new(self.addr.ip(), rule.as_slice()).expect("the rule is for IPv4"),
             store_bytes: setup.store_bytes,
             subnet: SubnetConfig {
                 seed: seeds[1],

@@ -3,6 +3,7 @@
 
 use rds_proto::codec::Field;
 use rds_proto::datagram::PREFIX_BYTES;
+use rds_proto::linux::PROBE_PORT;
 use rds_sock::shared::SharedMemory;
 
 use crate::host::{Flow, FlowId, Host};
@@ -102,6 +103,31 @@ impl Log {
             }
         }
         host.store.pop_to(&mut self.saved.log, cursor.position());
+    }
+
+    /// With no connection: drops what only a connection would clear, and is not worth making one for.
+    /// `keeps_answers` spares those to the peer's probes, which its senders wait for.
+    pub fn drop_idle<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+        keeps_answers: bool,
+    ) {
+        let (mut cursor, mut position) = (self.saved.log.front(), self.saved.log.start());
+        while position < self.saved.log.end()
+            && let Ok(message) = host
+                .store
+                .read_entry::<LoggedMessage>(&self.saved.log, &mut cursor)
+        {
+            let is_answer = message.flow == NO_FLOW && message.destination_port == PROBE_PORT;
+            if message.holder(host).is_some() || (is_answer && keeps_answers) {
+                break;
+            }
+            if message.sequence == OPENING {
+                self.saved.next_sequence = OPENING;
+            }
+            position = cursor.position();
+        }
+        host.store.pop_to(&mut self.saved.log, position);
     }
 
     /// Reports all that was transmitted as unknown, so that it is not sent again.

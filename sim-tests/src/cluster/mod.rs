@@ -39,6 +39,9 @@ pub struct Setup {
     /// Promises that no fault will put hosts out of touch: there is only some loss and reordering,
     /// and daemons restart quickly. Then no member may miss anything that was not given up.
     pub calm: bool,
+    /// Whether the hosts take each other for kernels over InfiniBand. That needs IPv4, and an MTU
+    /// that holds a fragment.
+    pub linux: bool,
     pub ipv6: bool,
     pub mtu: u32,
     pub store_bytes: u64,
@@ -58,6 +61,7 @@ impl Default for Setup {
             joined: false,
             networks: 1,
             calm: false,
+            linux: false,
             ipv6: false,
             mtu: 1500,
             store_bytes: 256 << 20,

@@ -96,6 +96,7 @@ pub struct Ledger {
     groups: Groups,
     /// See [`Setup::calm`].
     is_calm: bool,
+    is_linux: bool,
     store_bytes: u64,
     accepted: u64,
     /// The kinds of news that clients have had.
@@ -107,6 +108,7 @@ impl Ledger {
         Self {
             lives: vec![0; setup.hosts],
             is_calm: setup.calm,
+            is_linux: setup.linux,
             store_bytes: setup.store_bytes,
             ..Self::default()
         }
@@ -269,7 +271,18 @@ impl Ledger {
         to: SocketAddr,
         bytes: &[u8],
     ) -> usize {
-        let known = self.ids.get(&id).and_then(|&(sender, life)| {
+        // Linux's dialect carries no ids, so there no port is bound twice.
+        let by_addr = || {
+            self.ids
+                .values()
+                .find(|(sender, _)| self.sockets[sender.0].addr == from)
+        };
+        let sender = if self.is_linux {
+            by_addr()
+        } else {
+            self.ids.get(&id)
+        };
+        let known = sender.and_then(|&(sender, life)| {
             let index = *self.stream_of.get(&(sender, to))?;
             (self.sockets[sender.0].addr == from).then_some((life, index))
         });

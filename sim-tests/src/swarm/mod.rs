@@ -102,6 +102,7 @@ impl Run {
             joined: features.is_joined(),
             networks: pick(&mut random, [1, 1, 2]),
             calm: features.is_calm,
+            linux: false,
             ipv6: random.u8(..4) == 0,
             mtu: pick(&mut random, [1280, 1500, 1500, 9000]),
             store_bytes: if features.has(Feature::SmallStore) {

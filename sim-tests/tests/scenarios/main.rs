@@ -9,6 +9,7 @@ mod delivery;
 mod events;
 mod fates;
 mod groups;
+mod linux;
 mod masters;
 mod paths;
 mod recovery;
