@@ -20,7 +20,7 @@ pub struct Question {
 
 #[derive(Debug, Default)]
 pub struct Lookups {
-    serial: u32,
+    serial: u64,
     unanswered: usize,
     /// The questions that are between two connections.
     resting: BTreeMap<(Time, LookupId), Box<Question>>,
@@ -44,9 +44,8 @@ impl TcpHca {
         if self.lookups.unanswered >= limit {
             return Err(OpenError::TooManyLookups { limit });
         }
-        self.lookups.serial = self.lookups.serial.wrapping_add(1);
-        // No id of the soft HCA's has a lower half of zero.
-        let id = LookupId(Carrier::Tcp.mark(self.lookups.serial.into()));
+        self.lookups.serial += 1;
+        let id = LookupId(Carrier::Tcp.mark(self.lookups.serial));
         let question = Question {
             id,
             remote,

@@ -6,6 +6,7 @@ use std::net::{IpAddr, TcpListener, TcpStream};
 use rds_ib::{ChannelId, CloseReason};
 
 use crate::host::*;
+use crate::tcp_limits::allow_many_descriptors;
 
 const PREAMBLE: &[u8] = b"\x01RDS";
 
@@ -127,9 +128,7 @@ fn a_caller_learns_the_version_of_a_peer_that_has_another() {
 
 #[test]
 fn half_open_connections_are_limited_and_keep_nobody_out() {
-    let mut limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-    limit.current = limit.maximum;
-    rustix::process::setrlimit(rustix::process::Resource::Nofile, limit).unwrap();
+    allow_many_descriptors();
     let hosts = &mut addresses::<2>().map(start);
     let bystander = open(hosts, 0, 1);
     let mut silent = Vec::new();

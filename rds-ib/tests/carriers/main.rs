@@ -6,3 +6,4 @@ mod host;
 mod raw;
 mod routing;
 mod rules;
+mod tcp_limits;

@@ -16,7 +16,7 @@ fn start(ip: IpAddr) -> [Host; 1] {
     [Host::routing(ip, 16399, &["127.0.0.0/8=linux-tcp"])]
 }
 
-fn accepted(hosts: &mut [Host], from: IpAddr) -> (TcpStream, ChannelId) {
+pub fn accepted(hosts: &mut [Host], from: IpAddr) -> (TcpStream, ChannelId) {
     let stream = dial(from, (hosts[0].ip, PORT));
     let id = next_request(hosts, 0);
     hosts[0].hca.accept(now(), id);
@@ -24,7 +24,7 @@ fn accepted(hosts: &mut [Host], from: IpAddr) -> (TcpStream, ChannelId) {
     (stream, id)
 }
 
-fn reset(stream: TcpStream) {
+pub fn reset(stream: TcpStream) {
     SockRef::from(&stream)
         .set_linger(Some(Duration::ZERO))
         .unwrap();
@@ -124,6 +124,22 @@ fn a_lower_peers_new_connection_waits_for_its_old_one_to_drain() {
     run_until(hosts, |hosts| {
         hosts[0].received(kept).concat() == b"still here"
     });
+}
+
+/// Or its TCP could acknowledge bytes between our last read and the close.
+#[test]
+fn a_replaced_connection_is_shut_before_its_last_read() {
+    let [lower, here] = addresses();
+    let hosts = &mut start(here);
+    let (mut stream, old) = accepted(hosts, lower);
+    let hca = &mut hosts[0].hca;
+    hca.hold(old, true);
+    stream.write_all(b"last words").unwrap();
+    let _new = dial(lower, (here, PORT));
+    hca.poll(now());
+    let event = hca.next_event(now());
+    assert!(matches!(event, Some(Event::Message(..))), "{event:?}");
+    assert_eq!(stream.read(&mut [0]).unwrap(), 0);
 }
 
 #[test]
