@@ -141,6 +141,8 @@ fn what_tcp_had_not_acknowledged_is_sent_again_marked_and_with_its_number() {
 fn a_datagram_cancelled_half_way_is_finished_and_the_stream_goes_on() {
     let (kernel, host) = Kernel::beside_a_host(true);
     let (socket, mut wire) = (host.bind(7), kernel.connect());
+    // Left to grow, it would acknowledge them all.
+    rustix::net::sockopt::set_socket_recv_buffer_size(&wire.0, 128 << 10).unwrap();
     let ids: Vec<_> = (0..4)
         .map(|n| send(&socket, &payload(n, 1 << 20), kernel.at(5000)))
         .collect();

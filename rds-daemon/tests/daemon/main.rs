@@ -12,6 +12,7 @@ mod fates;
 mod groups;
 mod lifecycle;
 mod linux;
+mod linux_ib;
 mod lost_state;
 mod restart;
 mod restart_under_load;

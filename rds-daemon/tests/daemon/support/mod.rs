@@ -2,6 +2,7 @@
 
 mod child;
 mod host;
+pub mod ib_kernel;
 mod kernel;
 mod poller;
 mod raw_client;
