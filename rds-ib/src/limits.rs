@@ -146,6 +146,9 @@ pub const ROCE_PEER_ACK_TIMEOUT: Duration = Duration::from_millis(64);
 pub const ROCE_MIN_ACK_TIMEOUT: Duration = Duration::from_millis(2);
 /// The least silence after which a requester that owes a packet is prompted.
 pub const ROCE_MIN_PROMPT_DELAY: Duration = Duration::from_millis(10);
+/// One whose own timer is this slow is prompted even if it may owe nothing, for this long after a loss.
+pub const ROCE_SLOW_ACK_TIMEOUT: Duration = Duration::from_millis(500);
+pub const ROCE_LOSS_MEMORY: Duration = Duration::from_secs(10);
 /// What an RNR NAK asks for.
 pub const ROCE_RNR_WAIT: Duration = Duration::from_millis(20);
 /// Between two repeats of the handshake's last message by a channel that is stuck.

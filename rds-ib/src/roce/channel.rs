@@ -41,6 +41,8 @@ pub struct Channel {
     pub peer: IpAddr,
     pub service: ServiceId,
     pub mtu: PathMtu,
+    /// The peer's, as far as the REQ tells.
+    pub ack_timeout: Duration,
     pub local: End,
     pub remote: Option<End>,
     pub state: State,
@@ -69,6 +71,7 @@ impl Channel {
             peer: self.peer,
             qpn: remote.qpn,
             mtu: self.mtu,
+            ack_timeout: self.ack_timeout,
         };
         let queue_pair =
             QueuePair::new(to, remote.starting_psn, self.local.starting_psn, handshake);

@@ -101,7 +101,7 @@ impl Engine {
             }
             StandardPacket::Acknowledge(bth, syndrome) => {
                 self.work(now, self.addressee(peer, &bth)?, |queue_pair, resources| {
-                    (queue_pair.requester).on_acknowledge(now, bth.psn, syndrome, resources)?;
+                    queue_pair.on_acknowledge(now, bth.psn, syndrome, resources)?;
                     Ok(None)
                 })
             }

@@ -86,7 +86,7 @@ impl Engine {
             {
                 self.send_kept(id);
             }
-            (CmBody::Reply(_), State::TimeWait(_)) => {
+            (CmBody::Reply(_) | CmBody::ReadyToUse, State::TimeWait(_)) => {
                 self.refuse(received, RejectReason::INVALID_COMMUNICATION_ID, &[]);
             }
             (CmBody::ReadyToUse, State::Accepted(_)) => self.confirm(now, id),

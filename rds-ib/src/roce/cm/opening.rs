@@ -50,6 +50,7 @@ impl Engine {
             peer,
             service,
             mtu,
+            ack_timeout: ROCE_PEER_ACK_TIMEOUT,
             local: End {
                 communication_id: self.random.u32(..) << 24 | qpn.get(),
                 guid: self.guid,
@@ -182,6 +183,7 @@ impl Engine {
         }
         let id = self.add_channel(peer, service, mtu, State::Requested(handshake(now)));
         self.table[id].transaction = message.transaction;
+        self.table[id].ack_timeout = request.path.ack_timeout.duration();
         self.table.set_remote(id, remote);
         self.table.half_open.insert(id);
         let event = Event::Request {

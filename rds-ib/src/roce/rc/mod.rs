@@ -8,7 +8,7 @@ mod window;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use rds_proto::roce::{PathMtu, Psn, Qpn};
+use rds_proto::roce::{PathMtu, Psn, Qpn, Syndrome};
 
 pub use self::buffers::ReceiveBuffers;
 use self::requester::Requester;
@@ -26,6 +26,8 @@ pub struct Destination {
     pub peer: IpAddr,
     pub qpn: Qpn,
     pub mtu: PathMtu,
+    /// How long the peer waits before it repeats a packet unasked.
+    pub ack_timeout: Duration,
 }
 
 impl Destination {
@@ -60,6 +62,19 @@ impl QueuePair {
             requester: Requester::new(to, first_sent, handshake),
             responder: Responder::new(to, first_expected),
         }
+    }
+
+    pub fn on_acknowledge(
+        &mut self,
+        now: Time,
+        psn: Psn,
+        syndrome: Syndrome,
+        resources: &mut Resources,
+    ) -> Result<(), Refusal> {
+        if syndrome == Syndrome::SequenceError {
+            self.responder.note_loss(now);
+        }
+        self.requester.on_acknowledge(now, psn, syndrome, resources)
     }
 
     pub fn next_deadline(&self) -> Option<Time> {

@@ -12,7 +12,9 @@ use rds_proto::roce::{Bth, Opcode, Position, Psn, RnrTimer, Syndrome, acknowledg
 use super::{Destination, Refusal, backed_off};
 use crate::common::pool::{Lease, Pool, Span};
 use crate::common::rtt::RoundTrip;
-use crate::limits::{MAX_GAP_SILENCE, ROCE_MIN_PROMPT_DELAY, ROCE_RNR_WAIT};
+use crate::limits::{
+    MAX_GAP_SILENCE, ROCE_LOSS_MEMORY, ROCE_MIN_PROMPT_DELAY, ROCE_RNR_WAIT, ROCE_SLOW_ACK_TIMEOUT,
+};
 use crate::roce::Resources;
 use crate::roce::counters::DropReason;
 use crate::{CloseReason, RDMA_MESSAGE_BYTES, Time};
@@ -53,6 +55,8 @@ pub struct Responder {
     prompts: u32,
     /// When the expected packet last arrived, or the wait for it began.
     served_at: Time,
+    /// Until then, silence may mean that the requester's last packet or our last ACK was lost.
+    wary_until: Time,
 }
 
 impl Responder {
@@ -70,6 +74,7 @@ impl Responder {
             timer_from: Time::ZERO,
             prompts: 0,
             served_at: Time::ZERO,
+            wary_until: Time::ZERO,
         }
     }
 
@@ -87,6 +92,7 @@ impl Responder {
         self.timer_from = now;
         match usize::try_from(bth.psn.offset_from(self.expected_psn)) {
             Err(_) => {
+                self.note_loss(now);
                 self.owes_ack = true;
                 Err(DropReason::Duplicate.into())
             }
@@ -97,6 +103,7 @@ impl Responder {
                 Ok(self.advance(position, &mut resources.reorder_pool))
             }
             Ok(distance) => {
+                self.note_loss(now);
                 if self.asked.is_none() {
                     self.ask(Nak::Sequence);
                 }
@@ -104,6 +111,13 @@ impl Responder {
                 resources.counters.kept_out_of_order += 1;
                 Ok(None)
             }
+        }
+    }
+
+    /// The path has lost a packet, in either direction.
+    pub fn note_loss(&mut self, now: Time) {
+        if self.to.ack_timeout >= ROCE_SLOW_ACK_TIMEOUT {
+            self.wary_until = now + ROCE_LOSS_MEMORY;
         }
     }
 
@@ -237,7 +251,7 @@ impl Responder {
     }
 
     pub fn next_deadline(&self, round_trip: &RoundTrip) -> Option<Time> {
-        self.awaits_more().then(|| {
+        (self.awaits_more() || self.timer_from < self.wary_until).then(|| {
             let delay = (round_trip.timeout() * 2).max(ROCE_MIN_PROMPT_DELAY);
             let told = if self.asked == Some(Nak::NotReady) {
                 ROCE_RNR_WAIT * 2
@@ -252,11 +266,14 @@ impl Responder {
         if self.next_deadline(round_trip).is_none_or(|at| at > now) {
             return Ok(());
         }
-        if now - self.served_at >= MAX_GAP_SILENCE {
-            return Err(CloseReason::RetriesExceeded);
+        if self.awaits_more() {
+            if now - self.served_at >= MAX_GAP_SILENCE {
+                return Err(CloseReason::RetriesExceeded);
+            }
+            self.asked.get_or_insert(Nak::Prompt);
         }
+        // A requester that has not sent the expected packet discards this.
         self.owed_nak = Some(Nak::Prompt);
-        self.asked.get_or_insert(Nak::Prompt);
         (self.timer_from, self.prompts) = (now, self.prompts + 1);
         Ok(())
     }
