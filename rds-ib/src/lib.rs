@@ -17,6 +17,7 @@ mod soft;
 pub mod subnet;
 mod tcp;
 mod time;
+mod verbs;
 
 pub use carrier::Carrier;
 pub use hca::*;
@@ -30,3 +31,4 @@ pub use router::{BindError, RoutingHca};
 pub use soft::SoftHca;
 pub use tcp::TcpHca;
 pub use time::Time;
+pub use verbs::{VerbsError, VerbsHca};

@@ -184,6 +184,36 @@ pub const MAX_ACK_CHECK: Duration = Duration::from_millis(50);
 /// Between two warnings about peers.
 pub const TCP_LOG_INTERVAL: Duration = Duration::from_secs(1);
 
+// The verbs adapter
+
+/// Registered buffers, of one message each. Together they stay below the usual RLIMIT_MEMLOCK of
+/// 8 MiB, against which a device counts its queues too.
+pub const VERBS_SEND_BUFFERS: usize = 192;
+pub const VERBS_RECEIVE_BUFFERS: usize = 192;
+/// The send buffers that one channel may hold. It takes another only while more than this many are
+/// free for each that it has.
+pub const VERBS_SEND_DEPTH: usize = 32;
+pub const VERBS_SEND_SHARE: usize = 4;
+/// Channels in any state, and those that peers have asked for and not confirmed.
+pub const VERBS_MAX_CHANNELS: usize = 16_384;
+pub const VERBS_MAX_HALF_OPEN: usize = 1_024;
+/// In each direction.
+pub const VERBS_MAX_LOOKUPS: usize = 1_024;
+pub const VERBS_LOOKUP_RETRY: Duration = Duration::from_secs(1);
+/// For a handshake. ARP repeats its question after a second.
+pub const VERBS_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a closed queue pair is kept. Destroying one on rxe waits for its packets, which can wait
+/// three seconds for ARP.
+pub const VERBS_TIME_WAIT: Duration = Duration::from_secs(5);
+/// InfiniBand's codes for 134 ms, and for 1.28 ms.
+pub const VERBS_ACK_TIMEOUT: u8 = 15;
+pub const VERBS_RNR_TIMER: u8 = 14;
+/// The events, and the steps of handshakes, that one turn takes of each kind.
+pub const VERBS_STEPS_PER_TURN: usize = 16;
+/// Deadlines are looked through no more often than this.
+pub const VERBS_SWEEP_INTERVAL: Duration = Duration::from_millis(50);
+pub const VERBS_REOPEN_INTERVAL: Duration = Duration::from_millis(250);
+
 const _: () = {
     let smallest_packet = MIN_MTU - 48;
     assert!(smallest_packet >= SEND_OVERHEAD_BYTES + MIN_MESSAGE_BYTES);

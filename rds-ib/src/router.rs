@@ -13,7 +13,7 @@ use crate::time::earlier;
 use crate::{
     Carrier, ChannelId, ChannelStats, Endpoint, Event, Hca, Inquirer, LookupData, LookupId,
     OpenError, PathInfo, PeerRules, PrivateData, RoceHca, SendStatus, ServiceId, SoftHca, TcpHca,
-    Time, UdpLink,
+    Time, UdpLink, VerbsError, VerbsHca,
 };
 
 /// Why a carrier could not be opened.
@@ -26,6 +26,8 @@ pub enum BindError {
         address: SocketAddr,
         cause: io::Error,
     },
+    #[error(transparent)]
+    Verbs(#[from] VerbsError),
 }
 
 /// A carrier that asks for a turn through one descriptor.
@@ -71,6 +73,10 @@ impl RoutingHca {
             let roce = RoceHca::bind(address.ip(), rules.clone(), seed)
                 .map_err(|cause| failed("UDP")((address, cause)))?;
             others.push((Carrier::Roce, Box::new(roce)));
+        }
+        if rules.needs(Carrier::Verbs) {
+            let verbs = VerbsHca::open(locals[0].ip(), rules.clone())?;
+            others.push((Carrier::Verbs, Box::new(verbs)));
         }
         Ok(Self { rules, udp, others })
     }

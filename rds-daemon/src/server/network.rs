@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
-use rds_ib::{BindError, PeerRules, RoutingHca, SoftHca, Time, UdpLink};
+use rds_ib::{BindError, PeerRules, RoutingHca, SoftHca, Time, UdpLink, VerbsError};
 use rds_proto::cluster::MAX_PORTS;
 use rustix::io::Errno;
 use rustix::net::netlink::SocketAddrNetlink;
@@ -74,6 +74,20 @@ pub(super) fn bind(addrs: &[SocketAddr], peers: PeerRules, seed: u64) -> Result<
             address,
             cause,
         } => port_error(protocol, address, cause),
+        BindError::Verbs(error) => verbs_error(error),
+    })
+}
+
+fn verbs_error(error: VerbsError) -> Error {
+    Error::new(format!("cannot use verbs: {error}")).hint_at(match error {
+        VerbsError::NoLibrary { .. } => "install it, or use roce in place of verbs, which needs no library",
+        VerbsError::NoDevice => "load the adapter's driver, or make a device with `rdma link add rxe0 type rxe netdev INTERFACE`; or use roce in place of verbs, which needs none",
+        VerbsError::NoProvider { .. } => "install the provider libraries (in Debian: ibverbs-providers), and run `modprobe ib_uverbs`",
+        VerbsError::NoConnectionManager { .. } => "run `modprobe rdma_ucm`, and let this user open /dev/infiniband/rdma_cm",
+        VerbsError::NoDeviceForAddress { .. } => "the first --addr must be on an interface that `rdma link` lists, and this user must be able to open /dev/infiniband/uverbs*",
+        VerbsError::PortInUse { .. } => "stop the program that has it (`rdma resource show cm_id` names it; the kernel's rds_rdma module takes 18634 and 16385), or choose another --addr",
+        VerbsError::Memory { .. } => "raise the limit to 8 MiB or more, with `ulimit -l` or systemd's LimitMEMLOCK",
+        VerbsError::Device { .. } => "`ibv_devinfo` and the kernel's log may say more; a low `ulimit -l` can also be the cause",
     })
 }
 

@@ -1,6 +1,18 @@
 //! Defines an adapter's counters, with one for every reason that it drops a packet.
 
 macro_rules! counters {
+    (prefix $prefix:literal events { $($event:ident,)* }) => {
+        #[derive(Debug, Default)]
+        pub struct Counters {
+            $(pub $event: u64,)*
+        }
+
+        impl Counters {
+            pub fn visit(&self, visit: &mut dyn FnMut(&'static str, u64)) {
+                $(visit(concat!($prefix, stringify!($event)), self.$event);)*
+            }
+        }
+    };
     (
         prefix $prefix:literal
         events { $($event:ident,)* }

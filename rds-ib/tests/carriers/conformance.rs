@@ -6,6 +6,7 @@ use std::time::Duration;
 use rds_ib::{CloseReason, SendStatus, ServiceId};
 
 use crate::host::*;
+use crate::verbs::start as start_on_a_device;
 
 type Start = fn(IpAddr) -> Host;
 
@@ -214,11 +215,13 @@ fn an_idle_adapter_asks_for_no_turn(start: Start) {
 
 macro_rules! conform {
     ($adapter:ident, $start:expr) => {
-        conform!($adapter, $start,
+        conform!($adapter, $start, #[test], only_a_deferred_request_outlasts_the_callers_patience);
+    };
+    ($adapter:ident, $start:expr, $(#[$mark:meta])+, $($extra:ident)*) => {
+        conform!(@all $adapter, $start, [$(#[$mark])+], $($extra)*
             a_request_is_told_whole_and_established_only_once_confirmed
             a_call_given_up_is_never_established
             a_rejection_carries_its_data_and_an_unknown_service_is_refused
-            only_a_deferred_request_outlasts_the_callers_patience
             messages_come_whole_once_and_in_order_both_ways
             a_sender_is_blocked_by_a_peer_that_takes_nothing_and_resumes
             nothing_leaves_before_a_flush
@@ -230,13 +233,16 @@ macro_rules! conform {
             an_idle_adapter_asks_for_no_turn
         );
     };
-    ($adapter:ident, $start:expr, $($test:ident)*) => {
+    (@all $adapter:ident, $start:expr, $marks:tt, $($test:ident)*) => {
         mod $adapter {
             use super::*;
-            $(#[test]
-            fn $test() {
-                super::$test($start);
-            })*
+            $(conform!(@one $marks $test, $start);)*
+        }
+    };
+    (@one [$($mark:tt)*] $test:ident, $start:expr) => {
+        $($mark)*
+        fn $test() {
+            super::$test($start);
         }
     };
 }
@@ -259,3 +265,5 @@ conform!(routed_to_roce, |ip| Host::routing(
     PORT,
     &["127.0.0.0/8=roce"]
 ));
+// All but deferral: the kernel lets a program neither send an MRA nor learn of one.
+conform!(verbs, start_on_a_device, #[test] #[ignore = "needs an RDMA device"],);

@@ -30,7 +30,8 @@ fn random() -> u64 {
 /// Rising addresses that no other test has.
 pub fn addresses<const N: usize>() -> [IpAddr; N] {
     let [a, b, c, ..] = random().to_ne_bytes();
-    std::array::from_fn(|place| [127, a.max(1), b, c % 240 + 1 + place as u8].into())
+    let loopback = |place| [127, a.max(1), b, c % 240 + 1 + place as u8].into();
+    std::array::from_fn(|place| crate::verbs::address_for_a_device().unwrap_or(loopback(place)))
 }
 
 pub fn rules(node: IpAddr, rules: &[&str]) -> PeerRules {
@@ -126,7 +127,7 @@ pub struct Host {
 }
 
 impl Host {
-    fn new(ip: IpAddr, mut hca: impl Driven + 'static) -> Self {
+    pub fn new(ip: IpAddr, mut hca: impl Driven + 'static) -> Self {
         hca.listen(SERVICE);
         hca.listen(ServiceId::LINUX);
         Self {

@@ -7,3 +7,5 @@ mod raw;
 mod routing;
 mod rules;
 mod tcp_limits;
+mod verbs;
+mod verbs_layout;

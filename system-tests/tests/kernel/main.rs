@@ -30,3 +30,4 @@ mod congestion;
 mod delivery;
 mod restart;
 mod streams;
+mod verbs_adapter;
