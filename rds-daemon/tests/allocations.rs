@@ -78,12 +78,17 @@ fn round_trips(client: &RdsSocket, server: &RdsSocket, datagrams: u64) {
 
 #[test]
 fn neither_a_socket_nor_a_daemon_allocates_for_each_datagram() {
+    ["udp", "roce"].into_iter().for_each(count_allocations);
+}
+
+fn count_allocations(transport: &str) {
     let dir = tempfile::tempdir_in("/dev/shm").unwrap();
     let [.., high, low] = std::process::id().to_be_bytes();
     let [here, there] = [1, 2].map(|host| {
         let mut config = Config::default();
         config.addr = [127, high | 0x80, low, host].into();
         config.join = vec![format!("127.{}.{low}.1", high | 0x80)];
+        config.peers = vec![format!("127.0.0.0/8={transport}").parse().unwrap()];
         config.socket = Some(dir.path().join(format!("{host}.sock")));
         config.state_dir = Some(dir.path().join(format!("{host}.state")));
         let daemon = Daemon::start(&config).unwrap();
@@ -117,7 +122,7 @@ fn neither_a_socket_nor_a_daemon_allocates_for_each_datagram() {
         counts
             .iter()
             .all(|&(allocations, limit)| allocations < limit),
-        "(allocations, limit) in a stream, in round trips, to a service and to a group, here and then on a peer: {counts:?}"
+        "(allocations, limit) in a stream, in round trips, to a service and to a group, here and then on a peer over {transport}: {counts:?}"
     );
 
     drop((sender, local, remote));

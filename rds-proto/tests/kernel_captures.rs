@@ -4,8 +4,10 @@ use std::net::IpAddr;
 
 use rds_proto::codec::Field;
 use rds_proto::linux::{Header, Hello, Version};
-use rds_proto::mad::{CmBody, CmMessage, RejectReason, Subject};
-use rds_proto::roce::{Aeth, Bth, Opcode, Packet, icrc};
+use rds_proto::mad::{CmBody, CmMessage, IpHeader, PortSpace, RejectReason, Subject};
+use rds_proto::roce::{
+    Aeth, Bth, Flow, Opcode, Packet, StandardPacket, UDP_PORT, append_request, icrc,
+};
 
 const IPV4: &[u8] = include_bytes!("captures/rxe-cm-send.pcap");
 const IPV6: &[u8] = include_bytes!("captures/rxe-cm-send-ipv6.pcap");
@@ -63,6 +65,56 @@ fn every_icrc_verifies() {
     for packet in [IPV4, IPV6].into_iter().flat_map(packets) {
         let (covered, crc) = packet.ip.split_last_chunk().unwrap();
         assert_eq!(icrc(covered), Ok(*crc));
+    }
+}
+
+#[test]
+fn a_udp_socket_can_check_and_make_every_icrc() {
+    for Captured { ip, payload } in [IPV4, IPV6].into_iter().flat_map(packets) {
+        let number = |at: usize| u16::from_be_bytes([ip[at], ip[at + 1]]);
+        let udp = ip.len() - payload.len() - 8;
+        let (addresses, identification) = match udp {
+            20 => (
+                [12, 16].map(|at| IpAddr::from(*ip[at..].first_chunk::<4>().unwrap())),
+                number(4),
+            ),
+            _ => (
+                [8, 24].map(|at| IpAddr::from(*ip[at..].first_chunk::<16>().unwrap())),
+                0,
+            ),
+        };
+        let flow = Flow {
+            from: (addresses[0], number(udp)).into(),
+            to: (addresses[1], UDP_PORT).into(),
+        };
+        assert_eq!(flow.verify(payload), Some(identification));
+
+        let mut rebuilt = Vec::new();
+        match StandardPacket::parse(payload).unwrap() {
+            StandardPacket::Request(bth, bytes) => append_request(&mut rebuilt, bth, bytes),
+            _ => rebuilt.extend(payload),
+        }
+        flow.seal(&mut rebuilt, identification);
+        assert_eq!(rebuilt, payload);
+    }
+}
+
+#[test]
+fn ip_headers_are_written_as_the_kernel_writes_them() {
+    for file in [IPV4, IPV6] {
+        let CmBody::Request(request) = messages(file)[0].body else {
+            panic!("no request comes first");
+        };
+        let header = IpHeader::parse(&request.private_data).unwrap();
+        assert_eq!(
+            (header.source.ip(), header.destination),
+            (request.path.local, request.path.remote)
+        );
+        assert_eq!(header.to_private_data(&[0; 56]), request.private_data);
+        assert_eq!(
+            request.service,
+            PortSpace::Tcp.service(request.service as u16)
+        );
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod bad_clients;
 mod bad_peers;
+mod carriers;
 mod cluster;
 mod congestion;
 mod datagrams;
@@ -16,6 +17,7 @@ mod linux_ib;
 mod lost_state;
 mod restart;
 mod restart_under_load;
+mod roce;
 mod services;
 mod support;
 mod tcp;

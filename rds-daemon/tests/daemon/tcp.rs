@@ -3,118 +3,40 @@
 use std::fs::File;
 use std::io::Write;
 use std::net::{TcpListener, TcpStream, UdpSocket};
-use std::thread;
 
 use rds_daemon::Daemon;
-use rds_sock::{DaemonClient, Event, MAX_DATAGRAM_BYTES};
+use rds_sock::{DaemonClient, MAX_DATAGRAM_BYTES};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::carriers::*;
 use crate::support::*;
-
-/// With this rule a daemon has no UDP socket at all.
-const ALL_TCP: &str = "0.0.0.0/0=tcp";
-
-fn with_rules(rules: &[&str]) -> Host {
-    let mut host = Host::down();
-    host.config.peers = rules.iter().map(|rule| rule.parse().unwrap()).collect();
-    host
-}
-
-fn started<const N: usize>() -> [Host; N] {
-    let mut hosts = [(); N].map(|()| with_rules(&[ALL_TCP]));
-    hosts.iter_mut().for_each(Host::start);
-    hosts
-}
 
 #[test]
 fn datagrams_of_every_size_go_both_ways_without_udp() {
-    let [here, there] = started();
-    assert!(UdpSocket::bind(here.at(here.config.port)).is_ok());
-    let (a, b) = (here.bind(7), there.bind(7));
-    for len in [0, 1, 9_000, 16_383, 16_384, 70_000, MAX_DATAGRAM_BYTES] {
-        for (from, to) in [(&a, &b), (&b, &a)] {
-            let bytes = payload(len as u64, len);
-            send(from, &bytes, to.local_addr());
-            assert!(recv(to) == bytes, "{len}");
-            flush(from);
-        }
-    }
-    assert!(here.counter("tcp_bytes_sent") > MAX_DATAGRAM_BYTES as u64);
-    assert_eq!(here.counter("peer_protocol_errors"), 0);
+    let hosts = started("tcp");
+    assert!(UdpSocket::bind(hosts[0].at(hosts[0].config.port)).is_ok());
+    exchange_every_size(&hosts);
+    assert!(hosts[0].counter("tcp_bytes_sent") > MAX_DATAGRAM_BYTES as u64);
 }
 
 #[test]
 fn a_stream_is_whole_and_in_order_across_restarts_of_either_side() {
-    const DATAGRAMS: u64 = 6_000;
-    let mut hosts = started::<2>();
-    let (sender, receiver) = (hosts[0].bind(7), hosts[1].bind(7));
-    let datagram = |number: u64| payload(number, (number * 37 % 20_000) as usize);
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            for number in 0..DATAGRAMS {
-                send(&sender, &datagram(number), receiver.local_addr());
-            }
-            flush(&sender);
-        });
-        for number in 0..DATAGRAMS {
-            if number % 1000 == 500 {
-                hosts[(number / 1000 % 2) as usize].restart();
-            }
-            assert!(recv(&receiver) == datagram(number), "{number}");
-        }
-    });
-    assert_reaches(&sender, &receiver);
+    stream_across_restarts("tcp");
 }
 
 #[test]
 fn a_cluster_has_names_groups_and_news_with_one_member_on_tcp_alone() {
-    let mut remote = with_rules(&[ALL_TCP]);
-    let rule = format!("{}=tcp", remote.ip());
-    let (mut master, mut near) = (with_rules(&[&rule]), with_rules(&[&rule]));
-    master.config.priority = 15;
-    let seed = master.ip().to_string();
-    for host in [&mut master, &mut near, &mut remote] {
-        host.config.join = vec![seed.clone()];
-        host.start();
-    }
-    wait_until(|| master.nodes_up().len() == 3);
-
-    let (server, client) = (remote.service("ledger"), near.bind(0));
-    send(&client, b"by name", "service/ledger");
-    assert_eq!(recv(&server), b"by name");
-    let members = [&master, &remote].map(|host| host.member("news"));
-    send(&client, b"to all", "group/news");
-    assert!(members.iter().all(|member| recv(member) == b"to all"));
-    assert!(near.counter("packets_sent") > 0 && near.counter("tcp_bytes_sent") > 0);
-
-    let watcher = near.bind(0);
-    drop((server, members));
-    wait_until(|| {
-        let mut directory = near.directory();
-        directory.services().unwrap().is_empty() && directory.groups().unwrap().is_empty()
-    });
-    watcher.watch_cluster(true).unwrap();
-    let down = Event::NodeDown(remote.ip());
-    remote.stop();
-    wait_until(|| next_event(&watcher) == down);
+    run_a_cluster_with_one_member_on("tcp", "tcp_bytes_sent");
 }
 
 #[test]
 fn a_name_is_looked_up_at_a_host_of_no_common_cluster() {
-    let [here, there] = started();
-    let (server, client) = (there.service("ledger"), here.bind(0));
-    send(
-        &client,
-        b"hello",
-        format!("service/ledger@{}", there.ip()).as_str(),
-    );
-    assert_eq!(recv(&server), b"hello");
-    assert!(there.counter("tcp_lookups_answered") > 0);
+    look_up_a_name_without_a_cluster("tcp");
 }
 
 #[test]
 fn a_stranger_to_the_protocol_is_logged_and_harms_nobody() {
-    let [here, there] = started();
+    let [here, there] = started("tcp");
     let (a, b) = (here.bind(7), there.bind(7));
     assert_reaches(&a, &b);
     let failed = here.counter("connections_failed");
@@ -129,7 +51,7 @@ fn a_stranger_to_the_protocol_is_logged_and_harms_nobody() {
 #[test]
 fn without_descriptors_old_peers_are_served_and_new_ones_wait() {
     in_own_process(|| {
-        let [here, there, late] = started();
+        let [here, there, late] = started("tcp");
         let sockets = [&here, &there, &late].map(|host| host.bind(7));
         assert_reaches(&sockets[1], &sockets[0]);
         let mut client = DaemonClient::connect(Some(here.socket_path())).unwrap();
@@ -166,8 +88,8 @@ fn without_descriptors_old_peers_are_served_and_new_ones_wait() {
 fn bad_rules_and_a_taken_port_are_refused_at_the_start() {
     let refusal = |host: &Host| Daemon::start(&host.config).unwrap_err().to_string();
     assert!(refusal(&with_rules(&["::1=tcp"])).contains("different IP versions"));
-    assert!(refusal(&with_rules(&[ALL_TCP, "0.0.0.0/0=udp"])).contains("the same prefix"));
-    let host = with_rules(&[ALL_TCP]);
+    assert!(refusal(&with_rules(&[&for_all("tcp"), "0.0.0.0/0=udp"])).contains("the same prefix"));
+    let host = with_rules(&[&for_all("tcp")]);
     let _taken = TcpListener::bind(host.at(host.config.port)).unwrap();
     assert!(refusal(&host).contains("that TCP port is in use"));
 }
