@@ -19,7 +19,8 @@ use crate::store::StoreMemory;
 
 impl Kernel {
     /// A kernel with the higher address knocks only once for each send, so its messages may be
-    /// waiting for a call that it will not ask for again.
+    /// waiting for a call that it will not ask for again. And on Soft-RoCE, one that we had called
+    /// retries for ever on a connection that it does not know to have ended.
     pub(super) fn expect_calls(&mut self, now: Time) {
         self.called_until = now + KERNEL_CALL_BACK_TIME;
     }
@@ -230,7 +231,15 @@ impl Kernels {
                 self.channels.remove(&connection.channel);
                 self.doomed.push(connection.channel);
                 if connection.is_up {
-                    kernel.expect_calls(host.now);
+                    let was_silent = matches!(
+                        failure,
+                        Some(Failure::Channel(
+                            CloseReason::RetriesExceeded | CloseReason::Device(_)
+                        ))
+                    );
+                    if kernel.framing == Framing::Stream || was_silent {
+                        kernel.expect_calls(host.now);
+                    }
                     let was_worth_it = connection.outbound.has_settled_any()
                         || host.now - connection.opened_at > STEADY_CONNECTION_TIME;
                     if was_worth_it {

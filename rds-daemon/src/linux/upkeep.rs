@@ -148,9 +148,9 @@ impl Kernels {
             return Ok(None);
         };
         let needed_since = kernel.needed_since(host);
-        // Any other kernel calls again by itself.
-        let may_be_called =
-            kernel.framing == Framing::Stream && host.addr < peer && now < kernel.called_until;
+        // Over TCP, a kernel with the lower address calls again by itself.
+        let is_ours_to_call = kernel.framing == Framing::Fragments || host.addr < peer;
+        let may_be_called = is_ours_to_call && now < kernel.called_until;
         if kernel.connection.is_none() && (needed_since.is_some() || may_be_called) {
             match kernel.redial_at {
                 at if at <= now => self.dial(host, hca, peer)?,

@@ -66,6 +66,20 @@ fn only_the_kernels_own_acknowledgement_delivers_a_datagram() {
 }
 
 #[test]
+fn a_restarted_daemon_calls_though_it_has_nothing_to_send() {
+    let (mut kernel, mut host) = IbKernel::beside_a_host();
+    let socket = host.bind(7);
+    kernel.connect();
+    kernel.send_datagram(1, 0, 7, b"before");
+    kernel.await_acknowledgement(1);
+    host.restart();
+    assert!(matches!(kernel.next(), Seen::Closed(_)));
+    kernel.answer();
+    kernel.send_datagram(2, RESENT, 7, b"after");
+    assert_eq!([recv(&socket), recv(&socket)], [&b"before"[..], b"after"]);
+}
+
+#[test]
 fn a_message_sent_again_is_acknowledged_again_and_delivered_once() {
     let (mut kernel, host) = IbKernel::beside_a_host();
     let socket = host.bind(7);
