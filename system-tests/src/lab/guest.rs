@@ -51,6 +51,8 @@ impl Guest {
     }
 
     /// Gives the guest an unused address, and starts a daemon on it with one `--peer` rule.
+    ///
+    /// The address stays, since one CM message without a route stops the device's CM for good.
     pub fn start_node(self, addr: IpAddr, peer: IpAddr, transport: &str) -> GuestNode {
         let socket = format!("/var/tmp/{addr}.sock");
         let options = if addr.is_ipv4() { "24" } else { "64 nodad" };
@@ -122,15 +124,5 @@ impl GuestNode {
     /// `rds-cli info --json`.
     pub fn info(&self) -> Value {
         run(&mut self.cli(&["info", "--json"])).succeeds().json()
-    }
-}
-
-impl Drop for GuestNode {
-    /// Or a kernel that knew the daemon would go on calling, and being refused, at full speed.
-    fn drop(&mut self) {
-        let Station { guest, addr, .. } = self.station;
-        let prefix = format!("{addr}/{}", if addr.is_ipv4() { 24 } else { 64 });
-        let delete = ["address", "delete", &prefix, "dev", "eth0"];
-        let _ = guest.command("ip").args(delete).output();
     }
 }

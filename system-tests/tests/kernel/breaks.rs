@@ -54,3 +54,45 @@ fn streams_are_whole_after_twenty_resets(case: Case) {
         assert_eq!(killed.text().lines().count(), 1, "{killed:?}");
     });
 }
+
+/// Loses the RC packets that go one way, until an end runs out of retries. Those for queue pair 1
+/// pass, so that the other end is told.
+fn darken(pair: &Pair, hook: &str, field: &str) -> Filter {
+    let condition = format!("ip {field} {} @th,104,24 != 1", pair.node.addr());
+    Filter::lose_on_bridge(pair.node.host(), hook, &condition)
+}
+
+/// Once is enough, since who made the first connection has no bearing on the others.
+#[test]
+#[ignore = "needs root"]
+fn linux_roce_streams_are_whole_after_twenty_breaks() {
+    streams_survive(Case::ROCE_DAEMON_FIRST, |pair, round| {
+        let Pair { node, kernel } = pair;
+        let wait_for_more = |counter, before| {
+            wait_until(counter, || node.counter(counter) > before);
+        };
+        let failed = node.counter("connections_failed");
+        match round {
+            0 | 10 => {
+                let _filter = darken(pair, "input", "daddr");
+                wait_for_more("connections_failed", failed);
+            }
+            5 | 15 => {
+                let _filter = darken(pair, "output", "saddr");
+                wait_for_more("connections_failed", failed);
+            }
+            // The kernel hangs up.
+            12 => {
+                let replug = "rdma link delete rxe0; rdma link add rxe0 type rxe netdev eth0";
+                kernel.guest.shell(replug);
+            }
+            // The daemon hangs up.
+            _ => {
+                let refused = node.counter("roce_invalid_requests");
+                let _writer = kernel.write_to_unoffered_memory(node.addr());
+                wait_for_more("roce_invalid_requests", refused);
+            }
+        }
+        wait_for_more("connections_failed", failed);
+    });
+}

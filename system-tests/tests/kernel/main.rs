@@ -28,6 +28,8 @@ mod breaks;
 mod case;
 mod congestion;
 mod delivery;
+mod loss;
 mod restart;
 mod streams;
+mod verbs;
 mod verbs_adapter;

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use rds_sock::RdsSocket;
-use system_tests::{Family, Lab, PATIENCE, assert_same_bytes};
+use system_tests::{Family, Lab, Node, PATIENCE, assert_same_bytes};
 
 use crate::case::{Case, Pair, Transport};
 use crate::streams::{PAUSE, SIZE, SIZES, ToGuest};
@@ -34,7 +34,6 @@ over!(linux_tcp, linux_roce => streams_resume_after_the_daemon_is_killed);
 fn streams_resume_after_the_daemon_is_killed(case: Case) {
     let lab = Lab::lock();
     let Pair { mut node, kernel } = case.connect(&lab);
-    let mut outward = ToGuest::start(&node, &kernel);
     let mut inward = GapCounter {
         socket: node.bind(),
         due: 0,
@@ -42,23 +41,24 @@ fn streams_resume_after_the_daemon_is_killed(case: Case) {
     };
     inward.socket.set_read_timeout(Some(PATIENCE)).unwrap();
     let mut source = kernel.sending(inward.socket.local_addr(), SIZE, PAUSE);
-    outward.advance(10);
     inward.read_past(10);
     assert_eq!(inward.missing, 0);
 
-    let mut kill_and_resume = || {
+    let mut kill_and_resume = |node: &mut Node| {
         node.daemon.kill();
         source.advance("sent", 5);
         node.restart();
         inward.read_past(source.count("sent") + 10);
     };
+    // At first the daemon has nothing of its own to call about.
+    kill_and_resume(&mut node);
+    let mut outward = ToGuest::start(&node, &kernel);
     for _ in 0..3 {
-        kill_and_resume();
         outward.advance(10);
+        kill_and_resume(&mut node);
     }
+    outward.advance(10);
     let sent = outward.finish();
-    // Now the daemon has nothing of its own to call about.
-    kill_and_resume();
 
     let GapCounter { due, missing, .. } = inward;
     println!("{sent} datagrams sent; of the kernel's {due}, {missing} were lost");
@@ -76,6 +76,8 @@ fn traffic_resumes_after_the_guest_reboots() {
         Case::TCP_LOWER.with_other_turn(),
         Case::TCP_HIGHER,
         Case::TCP_HIGHER.with_other_turn(),
+        Case::ROCE_DAEMON_FIRST,
+        Case::ROCE_KERNEL_FIRST,
     ];
     let pairs = cases.map(|case| {
         let pair = case.start(&lab, Family::V4);
