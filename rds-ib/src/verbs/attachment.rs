@@ -41,6 +41,9 @@ pub(super) struct Attachment {
     /// Either has everything freed, once the consumer has taken its events.
     is_broken: bool,
     is_removed: bool,
+    /// Calls and disconnections wait meanwhile. They would be lost, and after one that it cannot
+    /// send, Linux 6.1's rxe sends no more for any program.
+    pub port_is_down: bool,
     /// The last reason logged for not reopening.
     obstacle: String,
 }
@@ -52,6 +55,10 @@ impl Attachment {
 
     pub fn is_working(&self) -> bool {
         self.queues.is_some() && !self.has_failed()
+    }
+
+    pub fn can_call(&self) -> bool {
+        self.is_working() && !self.port_is_down
     }
 }
 
@@ -154,7 +161,8 @@ impl VerbsHca {
         self.stop_attempts();
         self.stop_listeners();
         let attachment = &mut self.attachment;
-        (attachment.queues, attachment.is_broken) = (None, false);
+        attachment.queues = None;
+        (attachment.is_broken, attachment.port_is_down) = (false, false);
         if mem::take(&mut attachment.is_removed)
             && let Some(Err(error)) = attachment.anchor.take().map(CmId::release_removed_device)
         {
@@ -195,7 +203,12 @@ impl VerbsHca {
                 Alarm::PortDown => {
                     tracing::warn!(addr = %self.local, "the RDMA port went down");
                     self.counters.port_failures += 1;
+                    self.attachment.port_is_down = true;
                     self.end_all(CloseReason::Device("the port went down"));
+                }
+                Alarm::PortUp => {
+                    tracing::info!(addr = %self.local, "the RDMA port is up");
+                    self.attachment.port_is_down = false;
                 }
                 Alarm::Fatal(how) => self.fail_device(how),
                 Alarm::Other => {}

@@ -142,7 +142,7 @@ impl VerbsHca {
         for _ in 0..VERBS_STEPS_PER_TURN.min(self.due_lookups.len()) {
             let due = self.due_lookups.pop_front();
             let lookup = due.and_then(|id| self.lookups.get_mut(&id));
-            let Some(lookup) = lookup.filter(|_| self.attachment.is_working()) else {
+            let Some(lookup) = lookup.filter(|_| self.attachment.can_call()) else {
                 continue;
             };
             match &mut lookup.attempt {

@@ -132,10 +132,10 @@ impl VerbsHca {
     /// Whether a call to `remote` can be made now.
     fn check_reach(&self, remote: IpAddr, service: ServiceId) -> Result<(), OpenError> {
         self.rules.check(remote, Carrier::Verbs, service)?;
-        if self.attachment.is_working() {
+        if self.attachment.can_call() {
             return Ok(());
         }
-        let cause = io::Error::new(io::ErrorKind::NetworkDown, "the RDMA device is not open");
+        let cause = io::Error::new(io::ErrorKind::NetworkDown, "the RDMA device is down");
         Err(OpenError::NoRoute { remote, cause })
     }
 
@@ -276,7 +276,9 @@ impl Hca for VerbsHca {
 
     fn flush(&mut self, now: Time) {
         self.post_buffers(now);
-        self.advance_channels(now);
+        if !self.attachment.port_is_down {
+            self.advance_channels(now);
+        }
         self.advance_lookups();
         if self.attachment.has_failed() && self.events.is_empty() {
             self.detach(now);
@@ -285,7 +287,7 @@ impl Hca for VerbsHca {
 
     fn next_deadline(&self) -> Option<Time> {
         let is_idle = self.events.is_empty()
-            && self.due_channels.is_empty()
+            && (self.due_channels.is_empty() || self.attachment.port_is_down)
             && self.due_lookups.is_empty()
             && self.inquiries.is_empty()
             && self.writers.is_empty()

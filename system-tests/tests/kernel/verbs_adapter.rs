@@ -69,18 +69,19 @@ fn streams_are_whole_after_the_device_is_removed_and_after_its_port_goes_down() 
     }
     lab.plain.shell(
         "echo 1 >/proc/sys/net/ipv6/conf/eth0/keep_addr_on_down
-         ip link set eth0 down
-         ip link set eth0 up",
+         ip link set eth0 down",
     );
+    inside
+        .daemon
+        .wait_for_stderr("the RDMA device failed: the port went down");
+    lab.plain.shell("ip link set eth0 up");
     streams.advance(20);
     let [sent, received] = streams.finish();
     println!("{sent} datagrams sent and {received} received");
 
-    for how in ["the device was removed", "the port went down"] {
-        inside
-            .daemon
-            .wait_for_stderr(&format!("the RDMA device failed: {how}"));
-    }
+    inside
+        .daemon
+        .wait_for_stderr("the RDMA device failed: the device was removed");
     let counters = &inside.info()["counters"];
     let names = [
         "verbs_device_failures",

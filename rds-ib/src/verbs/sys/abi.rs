@@ -240,6 +240,7 @@ constants! {
         IBV_EVENT_QP_ACCESS_ERR = 3,
         IBV_EVENT_COMM_EST = 4,
         IBV_EVENT_DEVICE_FATAL = 8,
+        IBV_EVENT_PORT_ACTIVE = 9,
         IBV_EVENT_PORT_ERR = 10,
         IBV_EVENT_SRQ_ERR = 14,
 

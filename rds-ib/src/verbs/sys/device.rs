@@ -16,6 +16,7 @@ const COMPLETIONS: c_int = (VERBS_SEND_BUFFERS + VERBS_RECEIVE_BUFFERS) as c_int
 pub enum Alarm {
     QueuePairFailed(u32),
     PortDown,
+    PortUp,
     /// Nothing that was made on the device can be used again.
     Fatal(&'static str),
     Other,
@@ -132,6 +133,7 @@ impl Device {
                     Alarm::QueuePairFailed((*event.element.queue_pair).qp_num)
                 }
                 IBV_EVENT_PORT_ERR if event.element.port == self.port.into() => Alarm::PortDown,
+                IBV_EVENT_PORT_ACTIVE if event.element.port == self.port.into() => Alarm::PortUp,
                 IBV_EVENT_CQ_ERR => Alarm::Fatal("the completion queue failed"),
                 IBV_EVENT_SRQ_ERR => Alarm::Fatal("the shared receive queue failed"),
                 IBV_EVENT_DEVICE_FATAL => Alarm::Fatal("the device reported a fatal error"),
