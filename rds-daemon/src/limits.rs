@@ -131,7 +131,7 @@ pub const MAX_UNACKED_KERNEL_BYTES: u64 = MIB;
 /// buffer, its connection is not read.
 pub const MAX_KERNEL_OVERRUN_BYTES: u64 = 32 * MIB;
 
-/// How long a kernel that may not call by itself is called, after a knock or a lost connection.
+/// How long a kernel is called, after a knock or a lost connection.
 pub const KERNEL_CALL_BACK_TIME: Duration = Duration::from_secs(600);
 
 /// A kernel has one probe outstanding at most.

@@ -7,6 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use rds_proto::cluster::PathEntry;
+use rds_proto::mad::RejectReason;
 
 use crate::Time;
 
@@ -103,7 +104,7 @@ pub enum CloseReason {
     #[error("the peer rejected the connection")]
     Rejected(PrivateData),
     /// The peer's connection manager refused, with this InfiniBand reject reason.
-    #[error("the peer's connection manager refused, with reason {0}")]
+    #[error("the peer's connection manager refused, with reason {0}{cause}", cause = explain(*.0))]
     Refused(u16),
     #[error("the peer speaks transport version {theirs}, and this host version {ours}")]
     VersionMismatch { ours: u8, theirs: u8 },
@@ -127,6 +128,14 @@ pub enum CloseReason {
     Violation(&'static str),
     #[error("the RDMA device failed: {0}")]
     Device(&'static str),
+}
+
+fn explain(reason: u16) -> &'static str {
+    if reason == RejectReason::INVALID_SERVICE_ID.0 {
+        ": nothing there listens for this host, so check its peer rules, or that it has rds_rdma"
+    } else {
+        ""
+    }
 }
 
 /// Something that happened. Events of one channel come in the order listed here.

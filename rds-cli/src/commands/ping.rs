@@ -67,8 +67,9 @@ pub fn run(args: Args, globals: &Globals) -> Result<()> {
     if pinger.tally.answered == 0 {
         return Err(pinger.absence.explain(
             Failure::new(format!("no answer from {}", target.ip())).hint(
-                "check that rdsd runs there with that --addr and this host's --port, \
-             and that no firewall drops that UDP port",
+                "check that rdsd runs there with that --addr and this host's --port, that the \
+                 two hosts' --peer rules match, and that no firewall is in the way; \
+                 `rds-cli info sessions` gives the last error",
             ),
         ));
     }

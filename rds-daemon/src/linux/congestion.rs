@@ -27,6 +27,10 @@ impl PeerMap {
         push_live(line, flow, |&flow| flows.get(flow).is_some());
     }
 
+    pub fn into_waiting(self) -> impl Iterator<Item = FlowId> {
+        self.waiting.into_values().flatten()
+    }
+
     /// Takes in a new map, and puts the flows that it frees in `ready`.
     pub fn replace(&mut self, bits: &[u8], ready: &mut VecDeque<FlowId>) {
         bits.clone_into(&mut self.bits);

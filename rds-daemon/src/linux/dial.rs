@@ -18,9 +18,9 @@ use crate::limits::{FIRST_BACKOFF, KERNEL_CALL_BACK_TIME, MAX_BACKOFF, STEADY_CO
 use crate::store::StoreMemory;
 
 impl Kernel {
-    /// A kernel with the higher address knocks only once for each send, so its messages may be
-    /// waiting for a call that it will not ask for again. And on Soft-RoCE, one that we had called
-    /// retries for ever on a connection that it does not know to have ended.
+    /// The kernel may be waiting for a call that it will not ask for. Over TCP it knocks only once for
+    /// each send. Over InfiniBand it does not notice a lost connection while our last map holds its
+    /// senders back.
     pub(super) fn expect_calls(&mut self, now: Time) {
         self.called_until = now + KERNEL_CALL_BACK_TIME;
     }
@@ -113,12 +113,11 @@ impl Kernels {
         channel: ChannelId,
         peer: IpAddr,
     ) {
-        let had_one = (self
-            .table
-            .get(&peer)
-            .and_then(|kernel| kernel.connection.as_ref()))
-        .is_some_and(|connection| connection.is_up);
-        self.end(host, peer, had_one.then_some(Failure::Replaced));
+        self.end(
+            host,
+            peer,
+            self.is_connected(peer).then_some(Failure::Replaced),
+        );
         if let Some(kernel) = self.touch(peer) {
             kernel.connect(host.now, channel, false);
             self.channels.insert(channel, peer);
@@ -141,7 +140,12 @@ impl Kernels {
         };
         match &mut kernel.connection {
             Some(connection) if !connection.is_knock => {
-                connection.is_up = kernel.framing == Framing::Fragments;
+                match kernel.framing {
+                    // Its senders wait for the answer to a probe that it sends only once, and the last
+                    // connection, or an earlier life of ours, may have taken that.
+                    Framing::Stream => connection.outbound.numbering.answer_probe(),
+                    Framing::Fragments => connection.is_up = true,
+                }
                 kernel.connections += 1;
                 host.counters.connections_opened += 1;
             }

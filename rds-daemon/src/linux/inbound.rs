@@ -14,7 +14,7 @@ use rds_sock::shared::SharedMemory;
 use super::congestion::OwnMap;
 use super::{Failure, Framing, Kernel};
 use crate::host::{Body, Host};
-use crate::limits::MAX_KERNEL_OVERRUN_BYTES;
+use crate::limits::{MAX_KERNEL_OVERRUN_BYTES, MODEST_HOLDING_BYTES};
 use crate::store::{Claim, StoreFull, StoreMemory};
 
 #[derive(Debug, Default)]
@@ -104,13 +104,21 @@ impl Inbound {
     }
 }
 
-/// Whether the store is nearly full, or `port` is more than `overrun` past its buffer.
+/// Whether `port` is more than `overrun` past its buffer, or the store has no more for it.
+///
+/// As with credit, a port that is being read ranks above this host's own sends: they may be waiting
+/// for a map that is yet to be read.
 pub(super) fn is_short_of_room<M: StoreMemory, R: SharedMemory>(
     host: &mut Host<M, R>,
     port: u16,
     overrun: u64,
 ) -> bool {
-    host.overrun_at(port) > overrun || host.store.check_room(0, Claim::Modest).is_err()
+    let claim = match host.overrun_at(port) {
+        over if over > overrun => return true,
+        over if over > MODEST_HOLDING_BYTES => Claim::Bulk,
+        _ => Claim::Credit,
+    };
+    host.store.check_room(0, claim).is_err()
 }
 
 impl Kernel {

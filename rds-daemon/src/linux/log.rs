@@ -3,7 +3,6 @@
 
 use rds_proto::codec::Field;
 use rds_proto::datagram::PREFIX_BYTES;
-use rds_proto::linux::PROBE_PORT;
 use rds_sock::shared::SharedMemory;
 
 use crate::host::{Flow, FlowId, Host};
@@ -62,6 +61,11 @@ impl Log {
         }
     }
 
+    /// Whether the two sides have no number of each other's to remember.
+    pub fn is_blank(&self) -> bool {
+        (self.saved.next_sequence, self.saved.expected_sequence) == (OPENING, 0)
+    }
+
     pub fn has_window(&self) -> bool {
         let is_opening = self.saved.next_sequence == OPENING + 1 && !self.saved.log.is_empty();
         !is_opening && self.saved.log.len() < MAX_UNACKED_RUNS * LoggedMessage::BYTES as u64
@@ -106,20 +110,14 @@ impl Log {
     }
 
     /// With no connection: drops what only a connection would clear, and is not worth making one for.
-    /// `keeps_answers` spares those to the peer's probes, which its senders wait for.
-    pub fn drop_idle<M: StoreMemory, R: SharedMemory>(
-        &mut self,
-        host: &mut Host<M, R>,
-        keeps_answers: bool,
-    ) {
+    pub fn drop_idle<M: StoreMemory, R: SharedMemory>(&mut self, host: &mut Host<M, R>) {
         let (mut cursor, mut position) = (self.saved.log.front(), self.saved.log.start());
         while position < self.saved.log.end()
             && let Ok(message) = host
                 .store
                 .read_entry::<LoggedMessage>(&self.saved.log, &mut cursor)
         {
-            let is_answer = message.flow == NO_FLOW && message.destination_port == PROBE_PORT;
-            if message.holder(host).is_some() || (is_answer && keeps_answers) {
+            if message.holder(host).is_some() {
                 break;
             }
             if message.sequence == OPENING {

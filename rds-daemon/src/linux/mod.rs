@@ -100,8 +100,7 @@ struct Kernel {
     liveness: Liveness,
     redial_at: Time,
     backoff: Duration,
-    /// The peer may have something for us: it has knocked, or has lost a connection that only we
-    /// can make again.
+    /// The peer may have something for us: it has knocked, or has lost a connection.
     called_until: Time,
     connections: u64,
     last_failure: Option<Failure>,
@@ -157,6 +156,14 @@ impl Kernels {
         self.channels.contains_key(&channel)
     }
 
+    pub fn is_connected(&self, peer: IpAddr) -> bool {
+        let connection = self
+            .table
+            .get(&peer)
+            .and_then(|kernel| kernel.connection.as_ref());
+        connection.is_some_and(|connection| connection.is_up)
+    }
+
     /// Has the session served, and saved, this turn.
     fn touch(&mut self, peer: IpAddr) -> Option<&mut Kernel> {
         let kernel = self.table.get_mut(&peer)?;
@@ -178,7 +185,7 @@ impl Kernels {
     ) -> Option<&mut Kernel> {
         if !self.table.contains_key(&peer) {
             if self.table.len() >= MAX_SESSIONS {
-                return None;
+                self.forget_one(host)?;
             }
             let record = host.store.new_record(Claim::Ledger).ok()?;
             let saved = SavedKernel {
@@ -191,6 +198,24 @@ impl Kernels {
             self.add(record, saved);
         }
         self.touch(peer)
+    }
+
+    /// Drops a session that nothing waits on, and that never carried a message.
+    fn forget_one<M: StoreMemory, R: SharedMemory>(&mut self, host: &mut Host<M, R>) -> Option<()> {
+        let is_spare = |_: &IpAddr, kernel: &mut Kernel| {
+            kernel.log.is_blank()
+                && kernel.connection.is_none()
+                && kernel.needed_since(host).is_none()
+        };
+        let (peer, mut kernel) = self.table.extract_if(.., is_spare).next()?;
+        for id in kernel.ready.into_iter().chain(kernel.map.into_waiting()) {
+            if let Some(flow) = host.flows.get_mut(id) {
+                flow.in_line = false;
+            }
+        }
+        host.store.erase(kernel.log.record);
+        host.timers.cancel(Timer::Kernel(peer), &mut kernel.alarm);
+        Some(())
     }
 
     fn add(&mut self, record: RecordId, saved: SavedKernel) -> &mut Kernel {
@@ -224,7 +249,9 @@ impl Kernels {
     ) -> Result<(), Damage> {
         host.store.adopt(&saved.log)?;
         let kernel = self.add(record, saved);
-        kernel.expect_calls(host.now);
+        if !kernel.log.is_blank() {
+            kernel.expect_calls(host.now);
+        }
         kernel.log.audit(host)
     }
 

@@ -188,9 +188,7 @@ impl Kernels {
                 }
                 wake_by(deadline);
             }
-            None if needed_since.is_none() => kernel
-                .log
-                .drop_idle(host, kernel.framing == Framing::Stream),
+            None if needed_since.is_none() => kernel.log.drop_idle(host),
             None => {}
         }
         if kernel.transmit(host, hca, &self.own_map) | is_held {

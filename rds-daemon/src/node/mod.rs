@@ -148,7 +148,14 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
     }
 
     pub fn next_listing(&mut self) -> Option<(QueryTicket, Result<Listing, Denial>)> {
-        self.directory.next_listing()
+        let mut next = self.directory.next_listing();
+        if let Some((_, Ok(Listing::Paths(paths)))) = &mut next {
+            // The directory knows only of sessions with daemons.
+            for path in paths {
+                path.active |= self.kernels.is_connected(path.remote);
+            }
+        }
+        next
     }
 
     /// Sets how long a socket's rings are watched after its last work. Meanwhile the node asks for

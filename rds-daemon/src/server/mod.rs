@@ -139,10 +139,20 @@ impl Config {
     }
 
     fn peer_rules(&self) -> Result<PeerRules, Error> {
-        PeerRules::new(self.addr.to_canonical(), &self.peers).map_err(|fault| {
+        let rules = PeerRules::new(self.addr.to_canonical(), &self.peers).map_err(|fault| {
             Error::new(fault.to_string())
                 .hint_at("give --peer once for each prefix, in the IP version of --addr")
-        })
+        })?;
+        let mut seeds = self.join.iter().filter_map(|host| resolver::literal(host));
+        match seeds.find(|&seed| !self.addrs().contains(&seed) && rules.transport(seed).is_linux())
+        {
+            Some(seed) => Err(Error::new(format!(
+                "cannot join {seed}: --peer says that it is a kernel, on {}",
+                rules.transport(seed)
+            ))
+            .hint_at("join through a host that runs rdsd; kernels need no --join")),
+            None => Ok(rules),
+        }
     }
 
     fn subnet(&self, seed: u64) -> SubnetConfig {

@@ -43,7 +43,7 @@ fn the_higher_address_knocks_until_it_is_called_and_writes_nothing() {
 }
 
 #[test]
-fn nothing_is_sent_before_the_kernel_has_spoken_and_then_a_map_and_a_probe() {
+fn nothing_is_sent_before_the_kernel_has_spoken_and_then_a_map_a_probe_and_an_answer() {
     let (kernel, host) = Kernel::beside_a_host(false);
     let socket = host.bind(7);
     send(&socket, b"precious", kernel.at(5000));
@@ -56,9 +56,11 @@ fn nothing_is_sent_before_the_kernel_has_spoken_and_then_a_map_and_a_probe() {
     wire.send_map(&[]);
     assert!(wire.read().0.is_map());
     assert_eq!(wire.read().0, Header::of_message(1, PROBE_PORT, 0, 0));
+    // The kernel's own probe may have gone with the last connection.
+    assert_eq!(wire.read().0, Header::of_message(2, 0, PROBE_PORT, 0));
     assert_eq!(
         wire.next_message(),
-        (Header::of_message(2, 7, 5000, 8), b"precious".to_vec())
+        (Header::of_message(3, 7, 5000, 8), b"precious".to_vec())
     );
 }
 
@@ -67,7 +69,12 @@ fn a_probe_is_told_of_one_path_and_a_ping_gets_its_pong() {
     let (kernel, _host) = Kernel::beside_a_host(true);
     let mut wire = kernel.connect();
     wire.send(Header::of_message(1, PROBE_PORT, 0, 0), &[]);
-    let (answer, _) = wire.next_message();
+    // The first answer is the one that every connection has.
+    let headers = std::iter::repeat_with(|| wire.read().0);
+    let answer = headers
+        .filter(|header| header.destination_port == PROBE_PORT)
+        .nth(1)
+        .unwrap();
     assert_eq!(
         (answer.destination_port, &answer.extensions[..4]),
         (PROBE_PORT, &[5, 0, 1, 0][..])
@@ -121,7 +128,7 @@ fn what_tcp_had_not_acknowledged_is_sent_again_marked_and_with_its_number() {
         // A receive buffer of a few kilobytes cannot acknowledge them.
         rustix::net::sockopt::set_socket_recv_buffer_size(&wire.0, 4096).unwrap();
         (0..2).for_each(|n| _ = send(&socket, &payload(n, 1 << 20), kernel.at(5000)));
-        while wire.read().0.source_port != PROBE_PORT {}
+        while wire.read().0.destination_port != PROBE_PORT {}
         wire.0.read_exact(&mut [0; 1000]).unwrap();
         assert_fails!(socket.flush_timeout(MOMENT), Error::TimedOut(_));
         if restarts {
@@ -131,7 +138,7 @@ fn what_tcp_had_not_acknowledged_is_sent_again_marked_and_with_its_number() {
 
         let mut wire = kernel.connect();
         let (first, second) = (wire.next_message(), wire.next_message());
-        assert_eq!((first.0.sequence, first.0.flags), (2, RESENT));
+        assert_eq!((first.0.sequence, first.0.flags), (3, RESENT));
         assert!(first.1 == payload(0, 1 << 20) && second.1 == payload(1, 1 << 20));
         flush(&socket);
     }
@@ -271,9 +278,22 @@ fn what_was_transmitted_is_not_sent_again_when_the_peers_rule_changes() {
     let (socket, mut wire) = (host.bind(7), kernel.connect());
     rustix::net::sockopt::set_socket_recv_buffer_size(&wire.0, 4096).unwrap();
     let id = send(&socket, &[0; 1 << 20], kernel.at(5000));
-    while wire.read().0.source_port != PROBE_PORT {}
+    while wire.read().0.destination_port != PROBE_PORT {}
     wire.0.read_exact(&mut [0; 1000]).unwrap();
     host.config.peers.clear();
     host.restart();
     assert_eq!(failures(&socket), [(id, Fate::Unknown)]);
+}
+
+#[test]
+fn a_kernel_that_is_connected_has_an_active_path_and_cannot_be_joined() {
+    let (kernel, mut host) = Kernel::beside_a_host(true);
+    let mut wire = kernel.connect();
+    wire.read();
+    let paths = host.directory().paths(kernel.ip);
+    assert!(matches!(paths.unwrap()[..], [path] if path.active));
+
+    host.config.join = vec![kernel.ip.to_string()];
+    let error = rds_daemon::Daemon::start(&host.config).unwrap_err();
+    assert!(error.to_string().contains("is a kernel"), "{error}");
 }

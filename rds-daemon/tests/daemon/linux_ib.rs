@@ -251,3 +251,16 @@ fn what_goes_far_past_a_full_port_is_not_acknowledged_and_is_asked_for_again() {
     kernel.await_acknowledgement(LAST);
     (taken + 1..=LAST).for_each(|n| assert!(recv(&socket) == payload(n, 1 << 20)));
 }
+
+#[test]
+fn a_kernel_that_has_our_map_is_called_after_a_restart_though_nothing_waits() {
+    let (mut kernel, mut host) = IbKernel::beside_a_host();
+    let _socket = host.bind(7);
+    kernel.connect();
+    kernel.send_datagram(1, 0, 7, b"met");
+    kernel.await_acknowledgement(1);
+    host.restart();
+    assert!(matches!(kernel.next(), Seen::Closed(_)));
+    kernel.answer();
+    assert!(kernel.next_fragment().0.is_map());
+}

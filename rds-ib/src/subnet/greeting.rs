@@ -38,6 +38,8 @@ impl Greeting {
     /// What the end of a dialled channel says of the host.
     pub fn failure(self, reason: CloseReason) -> Failure {
         match reason {
+            // An RDMA device's connection manager rejects with zeros.
+            CloseReason::Rejected([0, ..]) => Failure::Refuses,
             CloseReason::Rejected(theirs) => self.objection(&theirs).unwrap_or(Failure::Refuses),
             CloseReason::VersionMismatch { .. } => Failure::OtherVersion,
             CloseReason::Refused(_) => Failure::Refuses,
@@ -63,7 +65,7 @@ impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Silent => "does not answer",
-            Self::NoRoute => "has no route from here",
+            Self::NoRoute => "has no route from here, or is a kernel by the peer rules",
             Self::Refuses => "refuses the connection",
             Self::OtherCluster => "is of another cluster",
             Self::OtherVersion => "speaks another version",

@@ -66,3 +66,40 @@ fn every_datagram_has_one_fate_through_loss_breaks_kills_and_cancels() {
     }
     assert!(resent > repeats && repeats > 0);
 }
+
+#[test]
+fn hosts_that_never_answered_do_not_use_up_the_sessions() {
+    let (mut cluster, [a, b, ..]) = kernels(0);
+    for host in 0..8192_u16 {
+        let [high, low] = host.to_be_bytes();
+        let nowhere = std::net::SocketAddr::from(([10, 0, high, low], PORT));
+        cluster.send(a, nowhere, expiring(8, ms(1)));
+        if host % 256 == 255 {
+            cluster.run_for(ms(20));
+        }
+    }
+    cluster.run_for(ms(10_000));
+    assert_eq!(cluster.info(A).sessions.len(), 8192);
+    cluster.send(a, cluster[b].addr, 10);
+    cluster.run_until(|cluster| cluster[b].lengths() == [10]);
+}
+
+#[test]
+fn a_store_that_our_own_sends_have_filled_still_takes_a_kernels_datagrams() {
+    let mut cluster = Cluster::with(Setup {
+        hosts: 3,
+        linux: true,
+        mtu: 9000,
+        store_bytes: 32 << 20,
+        ..Setup::default()
+    });
+    let (a, b) = (cluster.bind(A, PORT), cluster.bind(B, PORT));
+    cluster.network.isolate(C);
+    for sender in [(); 20].map(|()| cluster.bind(A, 0)) {
+        cluster.send_all(sender, cluster.addr(C, PORT), [60 * KIB; 30]);
+    }
+    cluster.run_for(ms(100));
+    assert!(cluster.info(A).store_used_bytes > 23 << 20);
+    cluster.send_all(b, cluster[a].addr, [10, MIB, 20]);
+    cluster.run_until(|cluster| cluster[a].lengths() == [10, MIB, 20]);
+}

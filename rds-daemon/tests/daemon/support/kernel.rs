@@ -102,12 +102,14 @@ impl Wire {
         (header, payload)
     }
 
-    /// The next message that is neither a map nor the daemon's own probe.
+    /// The next message that is neither a map, a probe nor a probe's answer.
     #[track_caller]
     pub fn next_message(&mut self) -> (Header, Vec<u8>) {
         loop {
             let (header, payload) = self.read();
-            if !header.is_map() && header.source_port != PROBE_PORT {
+            if !header.is_map()
+                && ![header.source_port, header.destination_port].contains(&PROBE_PORT)
+            {
                 return (header, payload);
             }
         }
