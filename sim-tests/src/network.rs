@@ -147,6 +147,10 @@ impl Network {
 
     pub(crate) fn send(&mut self, now: Time, mut packet: MemoryPacket) {
         self.packets += 1;
+        if host_at(packet.to.ip()) >= self.packets_at.len() {
+            // No host has the address.
+            return;
+        }
         for end in [packet.from, packet.to] {
             self.packets_at[host_at(end.ip())] += 1;
         }

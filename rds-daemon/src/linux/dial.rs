@@ -20,7 +20,7 @@ use crate::store::StoreMemory;
 impl Kernel {
     /// The kernel may be waiting for a call that it will not ask for. Over TCP it knocks only once for
     /// each send. Over InfiniBand it does not notice a lost connection while our last map holds its
-    /// senders back.
+    /// senders back, and on Soft-RoCE it retries for ever on one that we had opened.
     pub(super) fn expect_calls(&mut self, now: Time) {
         self.called_until = now + KERNEL_CALL_BACK_TIME;
     }
@@ -235,13 +235,10 @@ impl Kernels {
                 self.channels.remove(&connection.channel);
                 self.doomed.push(connection.channel);
                 if connection.is_up {
-                    let was_silent = matches!(
-                        failure,
-                        Some(Failure::Channel(
-                            CloseReason::RetriesExceeded | CloseReason::Device(_)
-                        ))
-                    );
-                    if kernel.framing == Framing::Stream || was_silent {
+                    // Over InfiniBand, a kernel that has said goodbye calls again by itself.
+                    let has_left =
+                        matches!(failure, Some(Failure::Channel(CloseReason::Disconnected)));
+                    if kernel.framing == Framing::Stream || !has_left {
                         kernel.expect_calls(host.now);
                     }
                     let was_worth_it = connection.outbound.has_settled_any()

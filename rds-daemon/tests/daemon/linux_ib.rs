@@ -123,12 +123,11 @@ fn a_call_proposes_4_1_then_3_1_and_yields_to_the_kernels() {
     let (mut kernel, host) = IbKernel::beside_a_host();
     let socket = host.bind(7);
     send(&socket, b"waiting", kernel.at(5000));
-    let request = |version| Seen::Request(Hello::new(host.ip(), kernel.ip, version));
-    let (newer, older) = (request(Version::V4_1), request(Version::V3_1));
-    assert_eq!(kernel.next(), newer);
+    let (daemon, ip) = (host.ip(), kernel.ip);
+    assert_eq!(kernel.next_call(), Hello::new(daemon, ip, Version::V4_1));
     kernel.reject();
-    assert_eq!(kernel.next(), older);
-    kernel.leave_unanswered();
+    kernel.run(|kernel| kernel.calls.first().map(|_| ()));
+    assert_eq!(kernel.calls[0].1, Hello::new(daemon, ip, Version::V3_1));
     assert_eq!(
         kernel.call(kernel.hello(4, 1)),
         Seen::Replied(Version::V4_1)
@@ -141,7 +140,7 @@ fn a_reply_of_another_version_ends_the_call() {
     let (mut kernel, host) = IbKernel::beside_a_host();
     let socket = host.bind(7);
     send(&socket, b"waiting", kernel.at(5000));
-    kernel.next();
+    kernel.next_call();
     kernel.accept(kernel.hello(3, 0));
     while !matches!(kernel.next(), Seen::Closed(_)) {}
     assert_eq!(host.counter("peer_protocol_errors"), 1);
@@ -250,17 +249,4 @@ fn what_goes_far_past_a_full_port_is_not_acknowledged_and_is_asked_for_again() {
     (taken + 1..=LAST).for_each(|n| kernel.send_datagram(n, RESENT, 7, &payload(n, 1 << 20)));
     kernel.await_acknowledgement(LAST);
     (taken + 1..=LAST).for_each(|n| assert!(recv(&socket) == payload(n, 1 << 20)));
-}
-
-#[test]
-fn a_kernel_that_has_our_map_is_called_after_a_restart_though_nothing_waits() {
-    let (mut kernel, mut host) = IbKernel::beside_a_host();
-    let _socket = host.bind(7);
-    kernel.connect();
-    kernel.send_datagram(1, 0, 7, b"met");
-    kernel.await_acknowledgement(1);
-    host.restart();
-    assert!(matches!(kernel.next(), Seen::Closed(_)));
-    kernel.answer();
-    assert!(kernel.next_fragment().0.is_map());
 }

@@ -70,9 +70,9 @@ fn every_datagram_has_one_fate_through_loss_breaks_kills_and_cancels() {
 #[test]
 fn hosts_that_never_answered_do_not_use_up_the_sessions() {
     let (mut cluster, [a, b, ..]) = kernels(0);
-    for host in 0..8192_u16 {
+    for host in 256..256 + 8192_u16 {
         let [high, low] = host.to_be_bytes();
-        let nowhere = std::net::SocketAddr::from(([10, 0, high, low], PORT));
+        let nowhere = std::net::SocketAddr::from(([198, 18, high, low], PORT));
         cluster.send(a, nowhere, expiring(8, ms(1)));
         if host % 256 == 255 {
             cluster.run_for(ms(20));

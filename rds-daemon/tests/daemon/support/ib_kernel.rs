@@ -15,7 +15,6 @@ use super::{Host, PATIENCE};
 /// What the daemon did to a connection.
 #[derive(Debug, PartialEq)]
 pub enum Seen {
-    Request(Hello),
     Replied(Version),
     Established,
     Closed(CloseReason),
@@ -27,7 +26,8 @@ pub struct IbKernel {
     hca: RoceHca,
     started: Instant,
     channel: Option<ChannelId>,
-    crossed: Option<ChannelId>,
+    /// The daemon's, that are unanswered and that it has not given up.
+    pub calls: Vec<(ChannelId, Hello)>,
     seen: VecDeque<Seen>,
     received: VecDeque<(Header, Vec<u8>)>,
 }
@@ -46,7 +46,7 @@ impl IbKernel {
             hca,
             started: Instant::now(),
             channel: None,
-            crossed: None,
+            calls: Vec::new(),
             seen: VecDeque::new(),
             received: VecDeque::new(),
         };
@@ -97,17 +97,15 @@ impl IbKernel {
                     channel,
                     private_data,
                     ..
-                } => {
-                    self.channel = Some(channel);
-                    self.seen.push_back(Seen::Request(hello(&private_data)));
-                }
+                } => self.calls.push((channel, hello(&private_data))),
                 Event::Replied(_, data) => self.seen.push_back(Seen::Replied(hello(&data).version)),
                 Event::Established(_) => {
                     self.received.clear();
                     self.seen.push_back(Seen::Established);
                 }
-                // A call of the daemon's that it gave up for ours.
-                Event::Closed(id, _) if Some(id) == self.crossed => {}
+                Event::Closed(id, _) if self.calls.iter().any(|call| call.0 == id) => {
+                    self.calls.retain(|call| call.0 != id)
+                }
                 Event::Closed(_, reason) => self.seen.push_back(Seen::Closed(reason)),
                 Event::Message(_, fragment) => {
                     let (header, payload) = fragment.split_at(Header::BYTES);
@@ -147,9 +145,16 @@ impl IbKernel {
         assert_eq!(self.call(self.hello(3, 1)), Seen::Replied(Version::V3_1));
     }
 
+    /// Waits for the daemon's call, which `accept` or `reject` then answers.
+    pub fn next_call(&mut self) -> Hello {
+        let (channel, hello) = self.run(|kernel| kernel.calls.pop());
+        self.channel = Some(channel);
+        hello
+    }
+
     /// Waits for the daemon's call, and accepts it.
     pub fn answer(&mut self) {
-        assert!(matches!(self.next(), Seen::Request(_)));
+        self.next_call();
         self.accept(self.hello(4, 1));
         assert_eq!(self.next(), Seen::Established);
     }
@@ -160,10 +165,6 @@ impl IbKernel {
 
     pub fn reject(&mut self) {
         self.hca.reject(self.now(), self.channel.unwrap(), &[0; _]);
-    }
-
-    pub fn leave_unanswered(&mut self) {
-        self.crossed = self.channel;
     }
 
     pub fn disconnect(&mut self) {
