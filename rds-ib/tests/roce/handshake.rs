@@ -1,6 +1,6 @@
 //! The connection manager, against what Linux's does.
 
-use rds_ib::{CloseReason, Hca, OpenError, ServiceId};
+use rds_ib::{CloseReason, Event, Hca, OpenError, ServiceId};
 use rds_proto::mad::*;
 use rds_proto::roce::Qpn;
 
@@ -260,6 +260,15 @@ fn floods_of_requests_displace_the_oldest_and_get_few_answers() {
     assert_eq!(script.host.counter("half_open"), 4_096);
     assert_eq!(script.host.counter("half_open_displaced"), 10_000 - 4_096);
     assert_eq!(script.host.counter("rejects_sent"), 256);
+    // Only the later of those that were displaced are remembered, so the first is new again.
+    for (number, more) in [(5_000, 0), (20, 1)] {
+        script.put_cm(cm(number, 0, CmBody::Request(script.request(number))));
+        script.work();
+        assert_eq!(
+            script.host.counter("half_open_displaced"),
+            10_000 - 4_096 + more
+        );
+    }
     script.wait(millis(10_000));
     assert_eq!(
         (
@@ -320,4 +329,33 @@ fn a_caller_asks_anew_for_each_smaller_mtu_and_then_gives_up() {
         script.host.seen,
         [Seen::Closed(id, CloseReason::Refused(26))]
     );
+}
+
+#[test]
+fn lookups_past_the_limit_are_refused_until_some_end() {
+    let mut script = Script::new();
+    let ask = |script: &mut Script| script.host.hca.look_up(script.now, PEER, SERVICE, &[1; _]);
+    assert!((0..4_096).all(|_| ask(&mut script).is_ok()));
+    assert!(matches!(
+        ask(&mut script),
+        Err(OpenError::TooManyLookups { limit: 4_096 })
+    ));
+    script.wait(millis(3_500));
+    assert_eq!(script.host.seen, vec![Seen::LookedUp(None); 4_096]);
+    assert!(ask(&mut script).is_ok());
+}
+
+#[test]
+fn a_consumer_that_dislikes_the_reply_and_disconnects_hears_no_more() {
+    let mut script = Script::new();
+    let (_, reply) = call_kernel(&mut script, 30);
+    script.put_cm(reply);
+    let (hca, now) = (&mut script.host.hca, script.now);
+    hca.poll(now);
+    let Some(Event::Replied(id, _)) = hca.next_event(now) else {
+        panic!("no reply");
+    };
+    hca.disconnect(now, id);
+    script.wait(millis(10_000));
+    assert_eq!(script.host.seen, []);
 }

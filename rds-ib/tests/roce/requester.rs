@@ -103,6 +103,9 @@ fn an_rnr_wait_is_kept_despite_a_sequence_nak_and_may_go_on_without_end() {
         script.wait(millis(1));
         assert_eq!(script.sends(), [1]);
     }
+    // The time spent waiting is not held against it.
+    script.wait(millis(2_000));
+    script.sends();
     script.put_answer(line, 1, Ack);
     assert_eq!(script.sends(), [2, 3, 4]);
     assert_eq!(script.host.seen, []);
@@ -160,4 +163,21 @@ fn what_the_socket_refuses_is_counted_and_sent_later() {
             2
         );
     }
+}
+
+#[test]
+fn once_the_shared_memory_is_used_up_each_channel_sends_a_message_at_a_time() {
+    let mut script = Script::new();
+    let lines = Vec::from_iter((20..1_020).map(|number| script.open(number)));
+    for line in &lines {
+        script.host.stream(line.id).unsent = vec![vec![1; 15 * MTU]; 2].into();
+    }
+    script.sends();
+    let (first, last) = (lines[0], lines[999]);
+    assert_eq!(
+        [first, last].map(|line| script.host.stream(line.id).unsent.len()),
+        [0, 1]
+    );
+    script.put_answer(last, 14, Ack);
+    assert_eq!(script.sends(), Vec::from_iter(15..30));
 }

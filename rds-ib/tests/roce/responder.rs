@@ -5,7 +5,7 @@ use std::time::Duration;
 use rds_ib::{CloseReason, Hca};
 use rds_proto::mad::CmBody;
 use rds_proto::roce::Syndrome::{Ack, InvalidRequest, NotReady, SequenceError};
-use rds_proto::roce::{Opcode, Qpn, RnrTimer, Syndrome};
+use rds_proto::roce::{Aeth, Bth, Opcode, Qpn, RnrTimer, Syndrome};
 
 use crate::host::*;
 use crate::script::*;
@@ -78,17 +78,27 @@ fn a_requester_that_owes_a_packet_is_prompted_and_at_last_given_up() {
 
 #[test]
 fn only_a_requester_with_a_slow_timer_is_prompted_unasked_and_only_after_a_loss() {
-    for (ack_timeout, is_lossy) in [(2_000, true), (2_000, false), (64, true)] {
+    type Trouble = fn(&mut Script, Line);
+    let gap: Trouble = |script, line| script.put_request(line, 1, ONLY, b"x");
+    let nak: Trouble = |script, line| script.put_answer(line, 0, SequenceError);
+    let cases = [
+        (2_000, gap, true),
+        (2_000, nak, true),
+        (2_000, |_, _| {}, false),
+        (64, gap, false),
+    ];
+    for (ack_timeout, trouble, expected) in cases {
         let mut script = Script::new();
         script.ack_timeout = millis(ack_timeout);
         let line = script.open(20);
-        for number in if is_lossy { [1, 0] } else { [0, 1] } {
+        trouble(&mut script, line);
+        for number in 0..2 {
             script.put_request(line, number, ONLY, b"x");
         }
         assert_eq!(script.answers(line), [(1, Ack)]);
         script.wait(millis(15));
         let is_prompted = script.answers(line) == [(1, Ack), (2, prompt())];
-        assert_eq!(is_prompted, is_lossy && ack_timeout == 2_000);
+        assert_eq!(is_prompted, expected);
         script.wait(millis(11_000));
         assert_eq!(script.host.hca.next_deadline(), None);
         assert_eq!(script.host.seen, []);
@@ -261,4 +271,23 @@ fn no_run_of_requests_and_answers_panics_or_leaks() {
         script.wait(millis(20_000));
         script.host.assert_holds_no_memory();
     }
+}
+
+#[test]
+fn an_ack_counts_the_whole_messages() {
+    let mut script = Script::new();
+    let line = script.open(20);
+    for (number, opcode) in (0..).zip([FIRST, LAST, ONLY, FIRST]) {
+        script.put_request(line, number, opcode, &[1; MTU]);
+    }
+    let [ack] = &script.host.work(script.now)[..] else {
+        panic!("not one packet");
+    };
+    assert_eq!(
+        Aeth::parse(&ack.bytes[Bth::BYTES..])
+            .unwrap()
+            .0
+            .message_count,
+        2
+    );
 }
