@@ -42,7 +42,7 @@ fn a_call_to_a_kernel_is_as_the_rdma_cm_makes_it_and_every_rep_gets_an_rtu() {
     let mut script = Script::new();
     let (request, reply) = call_kernel(&mut script, 30);
     assert_eq!((request.service, request.mtu_code), (0x0106_48ca, 3));
-    assert_eq!((request.retry_count, request.rnr_retry_count), (7, 7));
+    assert_eq!((request.retry_count, request.rnr_retry_count), (6, 7));
     assert_eq!(request.path.ack_timeout.duration().as_nanos(), 4096 << 14);
     let header = IpHeader::parse(&request.private_data).unwrap();
     assert_eq!(

@@ -28,6 +28,8 @@ use crate::{
 const HEADER_ALLOWANCE_BYTES: usize = 96;
 /// The most that the fields hold. For RNR retries it means without end.
 const RETRY_COUNT: u8 = 7;
+/// Soft-RoCE takes 7 for no end here too, and a kernel has no other way to learn that we are gone.
+const KERNEL_RETRY_COUNT: u8 = 6;
 const CM_RETRIES: u8 = 15;
 /// Added to a communication ID, it makes another for the same queue pair.
 const NEXT_COMMUNICATION_ID: u32 = 1 << 24;
@@ -97,7 +99,10 @@ impl Engine {
             starting_psn: local.starting_psn,
             remote_response_timeout: response_timeout,
             local_response_timeout: response_timeout,
-            retry_count: RETRY_COUNT,
+            retry_count: match endpoint.service {
+                ServiceId::LINUX => KERNEL_RETRY_COUNT,
+                _ => RETRY_COUNT,
+            },
             rnr_retry_count: RETRY_COUNT,
             max_cm_retries: CM_RETRIES,
             mtu_code: mtu.code(),
