@@ -8,4 +8,5 @@ mod routing;
 mod rules;
 mod tcp_limits;
 mod verbs;
+mod verbs_allocations;
 mod verbs_layout;
