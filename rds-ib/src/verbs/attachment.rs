@@ -106,13 +106,16 @@ impl VerbsHca {
     }
 
     pub(super) fn attach(&mut self) -> Result<(), VerbsError> {
-        let anchor = self.bind_id(Space::Channels, 0, ANCHOR).map_err(|cause| {
-            VerbsError::NoDeviceForAddress {
-                address: self.local,
-                devices: kernel_devices(),
-                cause,
-            }
-        })?;
+        let anchor =
+            self.bind_id(Space::Channels, 0, ANCHOR)
+                .map_err(|cause| match kernel_devices() {
+                    devices if devices.is_empty() => VerbsError::NoDevice,
+                    devices => VerbsError::NoDeviceForAddress {
+                        address: self.local,
+                        devices,
+                        cause,
+                    },
+                })?;
         let queues = Queues::open(self.attachment.anchor.insert(anchor))?;
         for (fd, token) in queues.descriptors().into_iter().zip([COMPLETIONS, ALARMS]) {
             watch(&self.poll, fd, token)?;

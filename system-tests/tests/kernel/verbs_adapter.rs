@@ -53,12 +53,21 @@ fn the_adapter_conforms() {
 
 #[test]
 #[ignore = "needs root"]
-fn streams_are_whole_after_the_device_is_removed_and_after_its_port_goes_down() {
+fn streams_start_after_the_port_was_down_and_are_whole_after_the_device_is_removed() {
     let lab = Lab::lock();
     let [outer, inner] =
         [Side::Lower, Side::Higher].map(|side| lab.unused_address(Family::V4, side));
     let outside = lab.start_node(outer, inner, "roce");
     let mut inside = lab.plain.start_node(inner, outer, "verbs");
+    // The channels are idle for this: under traffic one can fail before the port is reported down,
+    // and rxe does not survive the DREQ.
+    run(&mut inside.cli(&["ping", &outer.to_string(), "-c", "1"])).succeeds();
+    lab.plain.shell(
+        "echo 1 >/proc/sys/net/ipv6/conf/eth0/keep_addr_on_down
+         ip link set eth0 down
+         sleep 0.3
+         ip link set eth0 up",
+    );
     let mut streams = BothWays::start(&outside, &inside.station);
     streams.advance(20);
     for _ in 0..2 {
@@ -67,21 +76,14 @@ fn streams_are_whole_after_the_device_is_removed_and_after_its_port_goes_down() 
         lab.plain.shell("rdma link add rxe0 type rxe netdev eth0");
         streams.advance(20);
     }
-    lab.plain.shell(
-        "echo 1 >/proc/sys/net/ipv6/conf/eth0/keep_addr_on_down
-         ip link set eth0 down",
-    );
-    inside
-        .daemon
-        .wait_for_stderr("the RDMA device failed: the port went down");
-    lab.plain.shell("ip link set eth0 up");
-    streams.advance(20);
     let [sent, received] = streams.finish();
     println!("{sent} datagrams sent and {received} received");
 
-    inside
-        .daemon
-        .wait_for_stderr("the RDMA device failed: the device was removed");
+    for how in ["the port went down", "the device was removed"] {
+        inside
+            .daemon
+            .wait_for_stderr(&format!("the RDMA device failed: {how}"));
+    }
     let counters = &inside.info()["counters"];
     let names = [
         "verbs_device_failures",
