@@ -60,7 +60,9 @@ impl VerbsHca {
             }
             (News::Rejected(reason), Stage::Calling) => CloseReason::Refused(reason),
             (News::Rejected(_) | News::Disconnected, _) => CloseReason::Disconnected,
-            (News::Failed(error), _) => reason_for(&error),
+            // The kernel says "unreachable" on losing the peer's ARP entry, which an open channel
+            // may well outlast.
+            (News::Failed(error), stage) if stage != Stage::Open => reason_for(&error),
             _ => return,
         };
         self.end(id, reason);

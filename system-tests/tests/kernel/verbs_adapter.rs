@@ -46,6 +46,9 @@ fn the_bindings_agree_with_the_headers() {
 #[ignore = "needs root"]
 fn the_adapter_conforms() {
     let (tests, lab) = (carrier_tests(), Lab::lock());
+    // Whatever an earlier test did to the device.
+    lab.plain
+        .shell("rdma link delete rxe0; rdma link add rxe0 type rxe netdev eth0");
     let line = r#"trap "ip address flush dev eth0 to 203.0.113.0/24" EXIT
         RDS_TEST_RDMA_INTERFACE=eth0 "$0" --ignored --test-threads=1 verbs:: verbs_allocations::"#;
     assert_passes(lab.plain.command("sh").args(["-ec", line]).arg(tests), 18);
