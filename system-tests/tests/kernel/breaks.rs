@@ -68,31 +68,32 @@ fn darken(pair: &Pair, hook: &str, field: &str) -> Filter {
 fn linux_roce_streams_are_whole_after_twenty_breaks() {
     streams_survive(Case::ROCE_DAEMON_FIRST, |pair, round| {
         let Pair { node, kernel } = pair;
-        let wait_for_more = |counter, before| {
-            wait_until(counter, || node.counter(counter) > before);
-        };
         let failed = node.counter("connections_failed");
+        let wait_for_the_end = || {
+            wait_until("the connection ends", || {
+                node.counter("connections_failed") > failed
+            });
+        };
         match round {
             0 | 10 => {
                 let _filter = darken(pair, "input", "daddr");
-                wait_for_more("connections_failed", failed);
+                wait_for_the_end();
             }
             5 | 15 => {
                 let _filter = darken(pair, "output", "saddr");
-                wait_for_more("connections_failed", failed);
+                wait_for_the_end();
             }
             // The kernel hangs up.
             12 => {
                 let replug = "rdma link delete rxe0; rdma link add rxe0 type rxe netdev eth0";
                 kernel.guest.shell(replug);
+                wait_for_the_end();
             }
             // The daemon hangs up.
             _ => {
-                let refused = node.counter("roce_invalid_requests");
                 let _writer = kernel.write_to_unoffered_memory(node.addr());
-                wait_for_more("roce_invalid_requests", refused);
+                wait_for_the_end();
             }
         }
-        wait_for_more("connections_failed", failed);
     });
 }

@@ -1,6 +1,6 @@
 //! A reader that stops holds back its own senders, and no others.
 
-use system_tests::{Lab, Sink, Source, wait_until};
+use system_tests::{Lab, Node, Sink, Source, Station, wait_until};
 
 use crate::case::{Case, Pair};
 use crate::streams::{FromGuest, PAUSE, SIZE, SIZES, ToGuest};
@@ -9,19 +9,23 @@ const BUFFER_BYTES: usize = 64 << 10;
 /// Enough to show that a port flows, and that a sender beside it had time to send.
 const A_WHILE: u64 = 30;
 
+/// A stream from the kernel that has filled its port.
+fn held_back(node: &Node, kernel: &Station) -> FromGuest {
+    let socket = node.bind();
+    socket.set_recv_buffer_size(BUFFER_BYTES).unwrap();
+    let sink = Sink::stopped(socket, SIZES, 1);
+    let mut source = kernel.sending_nonblocking(sink.addr, SIZE);
+    // Twice, since the count of what it sent comes up to date between two refusals.
+    source.advance("enobufs", 2);
+    FromGuest { source, sink }
+}
+
 over!(linux_tcp, linux_roce => kernel_gets_enobufs_while_our_reader_is_stopped);
 fn kernel_gets_enobufs_while_our_reader_is_stopped(case: Case) {
     let lab = Lab::lock();
     let Pair { node, kernel } = case.connect(&lab);
     let other = FromGuest::start(&node, &kernel);
-    let socket = node.bind();
-    socket.set_recv_buffer_size(BUFFER_BYTES).unwrap();
-    let sink = Sink::stopped(socket, SIZES, 1);
-    let source = kernel.sending_nonblocking(sink.addr, SIZE);
-    let mut held = FromGuest { source, sink };
-
-    // Twice, since the count of what it sent comes up to date between two refusals.
-    held.source.advance("enobufs", 2);
+    let mut held = held_back(&node, &kernel);
     let sent = held.source.count("sent");
     assert!(sent as usize * SIZE >= BUFFER_BYTES / 2, "only {sent} sent");
     other.advance(A_WHILE);
@@ -32,6 +36,19 @@ fn kernel_gets_enobufs_while_our_reader_is_stopped(case: Case) {
     held.advance(A_WHILE);
     println!("refused after {sent} of {} datagrams", held.finish());
     other.finish();
+}
+
+// Over RoCE, a kernel that sends nothing cannot notice that the connection has ended.
+over!(linux_roce => kernel_is_released_by_a_daemon_that_was_killed_meanwhile);
+fn kernel_is_released_by_a_daemon_that_was_killed_meanwhile(case: Case) {
+    let lab = Lab::lock();
+    let Pair { mut node, kernel } = case.connect(&lab);
+    let held = held_back(&node, &kernel);
+    node.daemon.kill();
+    node.restart();
+    held.sink.resume();
+    held.advance(A_WHILE);
+    held.finish();
 }
 
 over!(linux_tcp, linux_roce => our_sender_waits_while_the_kernels_reader_is_stopped);

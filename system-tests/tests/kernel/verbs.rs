@@ -68,5 +68,10 @@ fn linux_verbs_exchanges_streams_with_a_second_guests_kernel() {
         }
         streams_between_guests(&node.station, &kernel);
         assert_no_protocol_errors(&node);
+        // The kernel will call for ever. Silence costs later tests less than a refusal of each call.
+        let nobody = "02:00:00:00:00:ff";
+        lab.kernel.shell(&format!(
+            "ip neighbour replace {addr} lladdr {nobody} dev eth0"
+        ));
     }
 }
