@@ -202,6 +202,9 @@ pub const VERBS_MAX_LOOKUPS: usize = 1_024;
 pub const VERBS_LOOKUP_RETRY: Duration = Duration::from_secs(1);
 /// For a handshake. ARP repeats its question after a second.
 pub const VERBS_PATIENCE: Duration = Duration::from_secs(2);
+/// For one try at the peer's link address. The kernel can miss a quick answer to ARP, and then looks
+/// again only when this has passed.
+pub const VERBS_RESOLVE_TIME: Duration = Duration::from_millis(100);
 /// How long a closed queue pair is kept. Destroying one on rxe waits for its packets, which can wait
 /// three seconds for ARP.
 pub const VERBS_TIME_WAIT: Duration = Duration::from_secs(5);

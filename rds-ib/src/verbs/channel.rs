@@ -151,8 +151,10 @@ impl VerbsHca {
 
     /// The same, and tells the consumer.
     pub(super) fn end(&mut self, id: ChannelId, reason: CloseReason) -> bool {
+        let stage = self.stage(id);
         let was_live = self.close(id);
         if was_live {
+            tracing::debug!(?stage, %reason, "a verbs channel ended");
             self.tell(id, Event::Closed(id, reason));
         }
         was_live

@@ -49,6 +49,9 @@ impl VerbsHca {
                     _ => return,
                 }
             }
+            (News::Failed(error), Stage::Resolving) if error.kind() == ErrorKind::TimedOut => {
+                return self.set_stage(id, Stage::ToResolve);
+            }
             (News::RouteResolved, Stage::Resolving) => return self.set_stage(id, Stage::ToCall),
             (News::Reply, Stage::Calling) => {
                 channel.private_data = private_data(data);
@@ -60,9 +63,8 @@ impl VerbsHca {
             }
             (News::Rejected(reason), Stage::Calling) => CloseReason::Refused(reason),
             (News::Rejected(_) | News::Disconnected, _) => CloseReason::Disconnected,
-            // The kernel says "unreachable" on losing the peer's ARP entry, which an open channel
-            // may well outlast.
-            (News::Failed(error), stage) if stage != Stage::Open => reason_for(&error),
+            // An open channel gets this when its peer's link address changes.
+            (News::Failed(error), _) => reason_for(&error),
             _ => return,
         };
         self.end(id, reason);

@@ -72,6 +72,10 @@ impl VerbsHca {
                     .attempt
                     .take_if(|attempt| attempt.resolve_route().is_err());
             }
+            News::Failed(error) if error.kind() == io::ErrorKind::TimedOut && !lookup.has_route => {
+                lookup.attempt = None;
+                self.due_lookups.push_back(id);
+            }
             News::RouteResolved => {
                 lookup.has_route = true;
                 self.due_lookups.push_back(id);

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::Value;
-use system_tests::{Binaries, Family, Guest, Lab, Side, run};
+use system_tests::{Binaries, Family, Guest, Lab, Side, run, wait_until};
 
 use crate::streams::BothWays;
 
@@ -65,6 +65,9 @@ fn streams_start_after_the_port_was_down_and_are_whole_after_the_device_is_remov
     // The channels are idle for this: under traffic one can fail before the port is reported down,
     // and rxe does not survive the DREQ.
     run(&mut inside.cli(&["ping", &outer.to_string(), "-c", "1"])).succeeds();
+    wait_until("both channels are open", || {
+        inside.info()["counters"]["verbs_channels_established"] == 2
+    });
     lab.plain.shell(
         "echo 1 >/proc/sys/net/ipv6/conf/eth0/keep_addr_on_down
          ip link set eth0 down

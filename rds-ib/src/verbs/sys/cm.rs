@@ -14,11 +14,12 @@ use socket2::SockAddr;
 use super::abi::{self, *};
 use super::{Library, Owned, check, set_nonblocking};
 use crate::LookupData;
-use crate::limits::{VERBS_ACK_TIMEOUT, VERBS_MAX_HALF_OPEN, VERBS_PATIENCE};
+use crate::limits::{VERBS_ACK_TIMEOUT, VERBS_MAX_HALF_OPEN, VERBS_PATIENCE, VERBS_RESOLVE_TIME};
 
 /// The most that can be asked for. For "receiver not ready" it means without end.
 pub(super) const RETRIES: u8 = 7;
-const RESOLVE_MILLIS: c_int = VERBS_PATIENCE.as_millis() as c_int;
+const ADDRESS_MILLIS: c_int = VERBS_RESOLVE_TIME.as_millis() as c_int;
+const ROUTE_MILLIS: c_int = VERBS_PATIENCE.as_millis() as c_int;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Space {
@@ -188,7 +189,7 @@ impl CmId {
 
     pub fn resolve_address(&mut self, local: IpAddr, remote: SocketAddr) -> io::Result<()> {
         let [from, to] = [SocketAddr::new(local, 0), remote].map(SockAddr::from);
-        call!(self.rdma_resolve_addr(from.as_ptr().cast(), to.as_ptr().cast(), RESOLVE_MILLIS))
+        call!(self.rdma_resolve_addr(from.as_ptr().cast(), to.as_ptr().cast(), ADDRESS_MILLIS))
     }
 
     /// Asks the callee for our timeout. Where the kernel cannot, it asks for a longer one.
@@ -199,7 +200,7 @@ impl CmId {
     }
 
     pub fn resolve_route(&mut self) -> io::Result<()> {
-        call!(self.rdma_resolve_route(RESOLVE_MILLIS))
+        call!(self.rdma_resolve_route(ROUTE_MILLIS))
     }
 
     pub fn connect(&mut self, qpn: u32, data: &[u8]) -> io::Result<()> {
@@ -296,7 +297,8 @@ fn offer(qpn: u32, data: &[u8]) -> Offer {
         private_data: data.as_ptr(),
         private_data_len: data.len() as u8,
         _reads_and_flow_control: [0; _],
-        retry_count: RETRIES,
+        // A peer on rxe takes seven as endless, and would never notice that we had gone.
+        retry_count: RETRIES - 1,
         rnr_retry_count: RETRIES,
         srq: 1,
         qp_num: qpn,
