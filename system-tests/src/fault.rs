@@ -8,6 +8,12 @@ use tempfile::TempDir;
 
 use crate::{Host, eventually, run};
 
+#[derive(Clone, Copy, Debug)]
+pub enum Direction {
+    Arriving,
+    Leaving,
+}
+
 /// An nftables rule on one host, which counts the packets that it sees and those that it hits.
 #[derive(Debug)]
 #[must_use = "dropping it removes the rule"]
@@ -46,10 +52,16 @@ impl Filter {
         Self::add_for("inet", "tcp", host, hook, &condition, "drop")
     }
 
-    /// Drops the UDP packets that match `condition` at a `hook` of the host's bridges. Unlike the
-    /// host's own hooks, these come after a batch has been cut up.
-    pub fn lose_on_bridge(host: &Host, hook: &str, condition: &str) -> Self {
-        Self::add_for("bridge", "udp", host, hook, condition, "drop")
+    /// Drops the UDP packets for the host's address, or from it, that match `condition` on its
+    /// bridge. Unlike the host's own hooks, a bridge's come after a batch has been cut up.
+    pub fn lose_on_bridge(host: &Host, direction: Direction, condition: &str) -> Self {
+        let (hook, field) = match direction {
+            Direction::Arriving => ("input", "daddr"),
+            Direction::Leaving => ("output", "saddr"),
+        };
+        let family = if host.addr.is_ipv4() { "ip" } else { "ip6" };
+        let traffic = format!("udp {family} {field} {}", host.addr);
+        Self::add_for("bridge", &traffic, host, hook, condition, "drop")
     }
 
     fn add(host: &Host, hook: &str, condition: &str, verdict: &str) -> Self {
@@ -58,7 +70,7 @@ impl Filter {
 
     fn add_for(
         family: &'static str,
-        protocol: &str,
+        traffic: &str,
         host: &Host,
         hook: &str,
         condition: &str,
@@ -70,7 +82,7 @@ impl Filter {
                  counter seen {{}}; counter hit {{}}
                  chain packets {{
                      type filter hook {hook} priority 0
-                     meta l4proto {protocol} counter name seen {condition} counter name hit {verdict}
+                     meta l4proto {traffic} counter name seen {condition} counter name hit {verdict}
                  }}
              }}"
         );

@@ -37,7 +37,7 @@ pub use crate::binaries::Binaries;
 pub use crate::capture::Capture;
 pub use crate::cluster::wait_for_cluster;
 pub use crate::exchange::{Datagrams, Turn, exchange};
-pub use crate::fault::{Filter, LinkDown, Tmpfs};
+pub use crate::fault::{Direction, Filter, LinkDown, Tmpfs};
 pub use crate::lab::{Guest, GuestNode, GuestSocket, Lab, Side, Stack, Station};
 pub use crate::network::{Family, Host, Network};
 pub use crate::node::{Node, random_loopback};

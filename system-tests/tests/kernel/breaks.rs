@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use system_tests::{Filter, Lab, run, wait_until};
+use system_tests::{Direction, Filter, Lab, Node, run, wait_until};
 
 use crate::case::{Case, Pair};
 use crate::streams::BothWays;
@@ -57,17 +57,15 @@ fn streams_are_whole_after_twenty_resets(case: Case) {
 
 /// Loses the RC packets that go one way, until an end runs out of retries. Those for queue pair 1
 /// pass, so that the other end is told.
-fn darken(pair: &Pair, hook: &str, field: &str) -> Filter {
-    let condition = format!("ip {field} {} @th,104,24 != 1", pair.node.addr());
-    Filter::lose_on_bridge(pair.node.host(), hook, &condition)
+fn darken(node: &Node, direction: Direction) -> Filter {
+    Filter::lose_on_bridge(node.host(), direction, "@th,104,24 != 1")
 }
 
 /// Once is enough, since who made the first connection has no bearing on the others.
 #[test]
 #[ignore = "needs root"]
 fn linux_roce_streams_are_whole_after_twenty_breaks() {
-    streams_survive(Case::ROCE_DAEMON_FIRST, |pair, round| {
-        let Pair { node, kernel } = pair;
+    streams_survive(Case::ROCE_DAEMON_FIRST, |Pair { node, kernel }, round| {
         let failed = node.counter("connections_failed");
         let wait_for_the_end = || {
             wait_until("the connection ends", || {
@@ -76,11 +74,11 @@ fn linux_roce_streams_are_whole_after_twenty_breaks() {
         };
         match round {
             0 | 10 => {
-                let _filter = darken(pair, "input", "daddr");
+                let _filter = darken(node, Direction::Arriving);
                 wait_for_the_end();
             }
             5 | 15 => {
-                let _filter = darken(pair, "output", "saddr");
+                let _filter = darken(node, Direction::Leaving);
                 wait_for_the_end();
             }
             // The kernel hangs up.

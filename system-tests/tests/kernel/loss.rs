@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use system_tests::{Family, Filter, Lab};
+use system_tests::{Direction, Family, Filter, Lab};
 
 use crate::case::{Case, Pair};
 use crate::delivery::SIZES;
@@ -17,11 +17,9 @@ over!(linux_roce => datagrams_and_streams_are_whole_under_two_percent_loss);
 fn datagrams_and_streams_are_whole_under_two_percent_loss(case: Case) {
     let lab = Lab::lock();
     let Pair { node, kernel } = case.start(&lab, Family::V4);
-    let filters = [("input", "daddr"), ("output", "saddr")].map(|(hook, field)| {
-        let addr = node.addr();
-        let condition = format!("ip {field} {addr} numgen random mod 100 < {PERCENT}");
-        Filter::lose_on_bridge(node.host(), hook, &condition)
-    });
+    let condition = format!("numgen random mod 100 < {PERCENT}");
+    let filters = [Direction::Arriving, Direction::Leaving]
+        .map(|direction| Filter::lose_on_bridge(node.host(), direction, &condition));
 
     let (bytes, start) = (SIZES.iter().sum::<usize>(), Instant::now());
     kernel.exchange(&node.bind(), case.turn, &SIZES);
