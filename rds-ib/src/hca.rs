@@ -196,6 +196,19 @@ pub const MIN_MESSAGE_BYTES: usize = 256;
 /// The largest message over RoCE and verbs. Receive buffers have this size, so it can never grow.
 pub const RDMA_MESSAGE_BYTES: usize = 16 * 1024;
 
+/// What [`Hca::paths`] gives on an adapter that uses only identities.
+pub(crate) fn only_path(local: IpAddr, remote: IpAddr, mtu: u32, active: bool) -> Vec<PathEntry> {
+    vec![PathEntry {
+        local,
+        remote,
+        local_lid: None,
+        remote_lid: None,
+        mtu,
+        active,
+        armed: false,
+    }]
+}
+
 /// A host channel adapter, shared by all sessions.
 ///
 /// A turn is [`poll`](Self::poll), [`next_event`](Self::next_event) until there is none, any other
@@ -205,11 +218,14 @@ pub trait Hca {
     /// Finds the path to `remote`.
     fn resolve_path(&mut self, now: Time, remote: IpAddr) -> Result<PathInfo, OpenError>;
 
-    /// Takes note of a node's addresses, its identity first. Opening a channel teaches the same.
-    fn learn_ports(&mut self, ports: &[IpAddr]);
+    /// Takes note of a node's addresses, its identity first. Opening a channel teaches the same. An
+    /// adapter that uses only identities ignores it.
+    fn learn_ports(&mut self, _ports: &[IpAddr]) {}
 
     /// The node's addresses as now known, its identity first; empty if none are.
-    fn known_ports(&self, node: IpAddr) -> &[IpAddr];
+    fn known_ports(&self, _node: IpAddr) -> &[IpAddr] {
+        &[]
+    }
 
     /// Every way to `node`, the primary first, without LIDs. `active` and `armed` are `channel`'s.
     fn paths(&mut self, node: IpAddr, channel: Option<ChannelId>) -> Vec<PathEntry>;

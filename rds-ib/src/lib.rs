@@ -2,7 +2,8 @@
 //!
 //! [`Hca`] is what every adapter offers. [`SoftHca`] is the one in software, over a [`Link`]:
 //! [`UdpLink`] on a real network, [`MemoryLink`] in tests and simulation. [`TcpHca`] carries
-//! channels over TCP, and [`RoutingHca`] chooses between the two by [`PeerRules`].
+//! channels over TCP, [`RoceHca`] in standard RoCEv2 and [`VerbsHca`] through an RDMA device.
+//! [`RoutingHca`] chooses among them by [`PeerRules`].
 
 mod carrier;
 mod common;

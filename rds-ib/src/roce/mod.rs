@@ -22,6 +22,7 @@ use self::engine::Engine;
 use self::outbox::Outbox;
 use self::rc::ReceiveBuffers;
 use crate::common::pool::Pool;
+use crate::hca::only_path;
 use crate::limits::{
     MAX_TIMERS_PER_TURN, RECEIVE_RETRY, REORDER_POOL_BYTES, SEND_POOL_BYTES, TURN_BYTES,
 };
@@ -139,24 +140,11 @@ impl<L: Link> Hca for RoceHca<L> {
         Ok(route.path(self.engine.local, remote))
     }
 
-    fn learn_ports(&mut self, _ports: &[IpAddr]) {}
-
-    fn known_ports(&self, _node: IpAddr) -> &[IpAddr] {
-        &[]
-    }
-
     fn paths(&mut self, node: IpAddr, channel: Option<ChannelId>) -> Vec<PathEntry> {
         let known = channel.and_then(|id| self.engine.table.get_mut(id));
         let active = known.is_some_and(|it| it.peer == node && it.queue_pair().is_some());
-        vec![PathEntry {
-            local: self.engine.local,
-            remote: node,
-            local_lid: None,
-            remote_lid: None,
-            mtu: (self.resolve_path(Time::ZERO, node)).map_or(0, |path| path.mtu),
-            active,
-            armed: false,
-        }]
+        let mtu = (self.resolve_path(Time::ZERO, node)).map_or(0, |path| path.mtu);
+        only_path(self.engine.local, node, mtu, active)
     }
 
     fn look_up(

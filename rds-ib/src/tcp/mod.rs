@@ -30,6 +30,7 @@ use self::listening::Listener;
 use self::lookup::Lookups;
 use self::outbound::Unacknowledged;
 use self::wire::Frame;
+use crate::hca::only_path;
 use crate::limits::{MAX_DEFERRAL, RAW_MESSAGE_BYTES, TCP_LOG_INTERVAL, TCP_STEPS_PER_TURN};
 use crate::link::{self, sys};
 use crate::time::earlier;
@@ -160,24 +161,11 @@ impl Hca for TcpHca {
         Ok(route.path(self.local.ip(), remote))
     }
 
-    fn learn_ports(&mut self, _ports: &[IpAddr]) {}
-
-    fn known_ports(&self, _node: IpAddr) -> &[IpAddr] {
-        &[]
-    }
-
     fn paths(&mut self, node: IpAddr, channel: Option<ChannelId>) -> Vec<PathEntry> {
         let open = channel.and_then(|id| self.table.in_state(id, State::Open));
         let active = open.is_some_and(|connection| connection.peer == node);
-        vec![PathEntry {
-            local: self.local.ip(),
-            remote: node,
-            local_lid: None,
-            remote_lid: None,
-            mtu: (self.resolve_path(Time::ZERO, node)).map_or(0, |path| path.mtu),
-            active,
-            armed: false,
-        }]
+        let mtu = (self.resolve_path(Time::ZERO, node)).map_or(0, |path| path.mtu);
+        only_path(self.local.ip(), node, mtu, active)
     }
 
     fn look_up(

@@ -28,6 +28,7 @@ pub use self::error::VerbsError;
 use self::listening::Listener;
 use self::lookup::{Inquiry, Lookup};
 use self::sys::{Arrival, Completion, Manager};
+use crate::hca::only_path;
 use crate::limits::*;
 use crate::time::earlier;
 use crate::{
@@ -152,32 +153,14 @@ impl VerbsHca {
 impl Hca for VerbsHca {
     fn resolve_path(&mut self, _now: Time, remote: IpAddr) -> Result<PathInfo, OpenError> {
         let route = (self.route(remote)).map_err(|cause| OpenError::NoRoute { remote, cause })?;
-        Ok(PathInfo {
-            local: self.local,
-            remote,
-            mtu: route.mtu,
-            hop_limit: route.hop_limit,
-            alternate: None,
-        })
-    }
-
-    fn learn_ports(&mut self, _ports: &[IpAddr]) {}
-
-    fn known_ports(&self, _node: IpAddr) -> &[IpAddr] {
-        &[]
+        Ok(route.path(self.local, remote))
     }
 
     fn paths(&mut self, node: IpAddr, channel: Option<ChannelId>) -> Vec<PathEntry> {
         let channel = channel.and_then(|id| self.channels.get(&id));
-        vec![PathEntry {
-            local: self.local,
-            remote: node,
-            local_lid: None,
-            remote_lid: None,
-            mtu: self.route(node).map_or(0, |route| route.mtu),
-            active: channel.is_some_and(|known| known.stage == Stage::Open && known.peer == node),
-            armed: false,
-        }]
+        let mtu = self.route(node).map_or(0, |route| route.mtu);
+        let active = channel.is_some_and(|known| known.stage == Stage::Open && known.peer == node);
+        only_path(self.local, node, mtu, active)
     }
 
     fn look_up(
