@@ -62,20 +62,20 @@ fn streams_start_after_the_port_was_down_and_are_whole_after_the_device_is_remov
         [Side::Lower, Side::Higher].map(|side| lab.unused_address(Family::V4, side));
     let outside = lab.start_node(outer, inner, "roce");
     let mut inside = lab.plain.start_node(inner, outer, "verbs");
-    // The channels are idle for this: under traffic one can fail before the port is reported down,
-    // and rxe does not survive the DREQ.
-    run(&mut inside.cli(&["ping", &outer.to_string(), "-c", "1"])).succeeds();
-    wait_until("both channels are open", || {
-        inside.info()["counters"]["verbs_channels_established"] == 2
-    });
-    lab.plain.shell(
-        "echo 1 >/proc/sys/net/ipv6/conf/eth0/keep_addr_on_down
-         ip link set eth0 down
-         sleep 0.3
-         ip link set eth0 up",
-    );
+    let bounce_port = |times: u64| {
+        lab.plain
+            .shell("echo 1 >/proc/sys/net/ipv6/conf/eth0/keep_addr_on_down; ip link set eth0 down");
+        wait_until("the daemon notices", || {
+            inside.info()["counters"]["verbs_port_failures"] == times
+        });
+        lab.plain.shell("ip link set eth0 up");
+    };
+    // There is no channel yet. One can fail before the port is reported down, and after its DREQ
+    // rxe serves nobody until it is added again.
+    bounce_port(1);
     let mut streams = BothWays::start(&outside, &inside.station);
     streams.advance(20);
+    bounce_port(2);
     for _ in 0..2 {
         // This returns only once the daemon has closed all that it had of the device.
         lab.plain.shell("rdma link delete rxe0");
@@ -85,11 +85,9 @@ fn streams_start_after_the_port_was_down_and_are_whole_after_the_device_is_remov
     let [sent, received] = streams.finish();
     println!("{sent} datagrams sent and {received} received");
 
-    for how in ["the port went down", "the device was removed"] {
-        inside
-            .daemon
-            .wait_for_stderr(&format!("the RDMA device failed: {how}"));
-    }
+    inside
+        .daemon
+        .wait_for_stderr("the RDMA device failed: the device was removed");
     let counters = &inside.info()["counters"];
     let names = [
         "verbs_device_failures",
@@ -98,7 +96,7 @@ fn streams_start_after_the_port_was_down_and_are_whole_after_the_device_is_remov
     ];
     assert_eq!(
         names.map(|name| counters[name].as_u64()),
-        [2, 2, 1].map(Some)
+        [2, 2, 2].map(Some)
     );
 }
 
