@@ -173,3 +173,6 @@ pub const LOG_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Between log lines about callers of another version or cluster.
 pub const REFUSAL_LOG_INTERVAL: Duration = Duration::from_secs(10);
+
+/// How many processes may share one socket. Each wake-up is a system call for each of them.
+pub const MAX_SOCKET_CONNECTIONS: usize = 1024;

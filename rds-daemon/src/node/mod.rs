@@ -121,6 +121,13 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
         ))
     }
 
+    /// The port of a socket that has its rings, if `token` is its owner's.
+    pub fn attached_port(&self, id: SocketId, token: u128) -> Option<u16> {
+        let socket = self.host.sockets.get(&id)?;
+        let saved = &socket.saved;
+        (!saved.closed && !socket.is_detached() && saved.token == token).then_some(saved.port)
+    }
+
     /// Gives a recovered socket its rings back. False means that there is no such socket.
     pub fn attach(&mut self, id: SocketId, memory: R) -> bool {
         self.host.attach(id, memory)

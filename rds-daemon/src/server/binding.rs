@@ -21,6 +21,7 @@ use super::claims::Claims;
 use super::client::Client;
 use super::{RealNode, random_bytes};
 use crate::host::Owner;
+use crate::limits::MAX_SOCKET_CONNECTIONS;
 
 /// The oldest version of the shared memory that this daemon serves.
 const OLDEST_LAYOUT: u16 = 1;
@@ -108,6 +109,30 @@ impl Binding<'_> {
         let (port, _) = (self.node.detached_owner(id))
             .filter(|(_, owner)| owner.token == token)
             .ok_or(Denial::UnknownSocket)?;
+        self.welcome_back(id, port, token)?;
+        self.node.attach(id, mapping);
+        Ok(id)
+    }
+
+    /// Gives a socket that has `connections` another, for a further process that shares it.
+    pub fn join(
+        mut self,
+        id: SocketId,
+        token: u128,
+        layout: u16,
+        connections: usize,
+    ) -> Result<SocketId, Denial> {
+        check_layout(layout, layout)?;
+        let port = (self.node.attached_port(id, token)).ok_or(Denial::UnknownSocket)?;
+        if connections >= MAX_SOCKET_CONNECTIONS {
+            return Err(Denial::Exhausted(format!(
+                "the socket has its limit of {MAX_SOCKET_CONNECTIONS} processes"
+            )));
+        }
+        self.welcome_back(id, port, token)
+    }
+
+    fn welcome_back(&mut self, id: SocketId, port: u16, token: u128) -> Result<SocketId, Denial> {
         let socket = Unannounced {
             id,
             addr: SocketAddr::new(self.node.addr(), port),
@@ -115,9 +140,7 @@ impl Binding<'_> {
             claim: None,
             memory: None,
         };
-        socket.announce(self.client, self.lifeline)?;
-        self.node.attach(id, mapping);
-        Ok(id)
+        socket.announce(self.client, self.lifeline)
     }
 
     fn clients_memory(&mut self, layout: u16) -> Result<Mapping, Denial> {

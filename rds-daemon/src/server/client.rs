@@ -43,6 +43,8 @@ pub(super) struct Client {
     pub ready: bool,
     /// The poll has told of a hang-up, so a short read does not mean that nothing is left.
     pub closing: bool,
+    /// It was its socket's last, and has hung up.
+    pub has_ended: bool,
     incoming: Vec<u8>,
     /// The last one that came, for the request that it came with.
     descriptor: Option<OwnedFd>,
@@ -59,6 +61,7 @@ impl Client {
             awaiting: false,
             ready: false,
             closing: false,
+            has_ended: false,
             incoming: Vec::new(),
             descriptor: None,
             outgoing: Vec::new(),

@@ -43,7 +43,8 @@ pub(super) struct Clients {
     pub accepting: bool,
     /// A client's key is its mio token.
     table: Slab<Client>,
-    by_socket: HashMap<SocketId, usize>,
+    /// A socket has a connection for each process that shares it.
+    by_socket: HashMap<SocketId, Vec<usize>>,
     ready: VecDeque<usize>,
     /// This turn's binds, by client.
     unannounced: Vec<(usize, Unannounced)>,
@@ -147,8 +148,7 @@ impl Clients {
                     let reading = client.read();
                     service.node.wake(id);
                     if reading == Reading::Ended {
-                        // We hang up in turn once its ring is stored, which is what `close` awaits.
-                        service.node.hang_up(service.now, id);
+                        self.part(key, id, service);
                     }
                     reading
                 }
@@ -156,6 +156,20 @@ impl Clients {
             };
             if reading == Reading::More {
                 self.mark_ready(key, false);
+            }
+        }
+    }
+
+    fn part(&mut self, key: usize, id: SocketId, service: &mut Service<'_>) {
+        match self.by_socket.get_mut(&id) {
+            Some(keys) if keys.len() > 1 => {
+                keys.retain(|&other| other != key);
+                self.remove(key);
+            }
+            // We hang up in turn once its ring is stored, which is what `close` awaits.
+            _ => {
+                self.table[key].has_ended = true;
+                service.node.hang_up(service.now, id);
             }
         }
     }
@@ -197,6 +211,11 @@ impl Clients {
         request: &Request,
         service: &mut Service<'_>,
     ) -> Option<Reply> {
+        let sharers = match request {
+            Request::Reattach { id, .. } => self.by_socket.get(id).map_or(&[][..], Vec::as_slice),
+            _ => &[],
+        };
+        let is_closing = sharers.iter().any(|&other| self.table[other].has_ended);
         let client = &mut self.table[key];
         let binding = Binding {
             now: service.now,
@@ -223,6 +242,13 @@ impl Clients {
                 self.unannounced.push((key, socket));
                 id
             }),
+            // Its next try finds the socket closed.
+            Request::Reattach { .. } if is_closing => {
+                Err(Denial::Exhausted("the socket is being closed".into()))
+            }
+            Request::Reattach { id, token, layout } if !sharers.is_empty() => {
+                binding.join(id, token, layout, sharers.len())
+            }
             Request::Reattach { id, token, layout } => binding.reattach(id, token, layout),
             Request::Adopt { addr, layout } => binding.adopt(addr, layout),
         };
@@ -236,7 +262,7 @@ impl Clients {
         let _ = service
             .registry
             .reregister(&mut client.stream, Token(key), Interest::READABLE);
-        self.by_socket.insert(id, key);
+        self.by_socket.entry(id).or_default().push(key);
         None
     }
 
@@ -281,13 +307,13 @@ impl Clients {
         while let Some(notice) = node.next_notice() {
             match notice {
                 Notice::Wake(id) => {
-                    if let Some(&key) = self.by_socket.get(&id) {
+                    for &key in self.by_socket.get(&id).into_iter().flatten() {
                         self.table[key].ring();
                     }
                 }
                 Notice::Closed(id) => {
                     claims.revoke(id);
-                    if let Some(key) = self.by_socket.remove(&id) {
+                    for key in self.by_socket.remove(&id).into_iter().flatten() {
                         self.remove(key);
                     }
                 }

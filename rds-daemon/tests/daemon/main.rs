@@ -19,6 +19,7 @@ mod restart;
 mod restart_under_load;
 mod roce;
 mod services;
+mod sharing;
 mod support;
 mod tcp;
 mod versions;

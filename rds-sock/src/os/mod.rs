@@ -1,5 +1,6 @@
 //! What a client and the daemon both need from the operating system.
 
+pub(crate) mod common;
 pub(crate) mod fork;
 pub(crate) mod lifeline;
 mod mapping;

@@ -1,7 +1,8 @@
 //! The client's receiving half: it walks the runs and events of the receive ring.
 
 use std::net::SocketAddr;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use rds_proto::cluster::Mgid;
 use rds_proto::codec::Field;
@@ -123,6 +124,43 @@ impl Receiver {
             }
         }
         Ok(())
+    }
+}
+
+/// Passing it between the processes that share a socket. The shared memory has all of it but the
+/// place within a run.
+impl Receiver {
+    /// The released position, and the offset of the next payload in the record there, or 0.
+    pub(crate) const IMAGE_WORDS: usize = 2;
+
+    pub(crate) fn save(&self, memory: &impl SharedMemory, image: &[AtomicU64]) {
+        let offset = match self.next {
+            Some((Input::Datagram(datagram), _)) => datagram.offset as u64,
+            _ => 0,
+        };
+        // In this order, so that a process that dies between them leaves nothing false.
+        image[1].store(offset, Relaxed);
+        image[0].store(memory.load(layout::RECEIVE.head(), Relaxed), Release);
+    }
+
+    pub(crate) fn restore(&mut self, memory: &impl SharedMemory, image: &[AtomicU64]) {
+        let head = memory.load(layout::RECEIVE.head(), Relaxed);
+        *self = Self {
+            ring: Consumer::new(layout::RECEIVE, head),
+            read_bytes: memory.load(layout::READ_BYTES, Relaxed),
+            read_datagrams: memory.load(layout::READ_DATAGRAMS, Relaxed),
+            ..Self::default()
+        };
+        let offset = image[1].load(Relaxed) as usize;
+        // An error stays, for `peek` to find.
+        if image[0].load(Relaxed) == head
+            && offset != 0
+            && self.open_record(memory).is_ok()
+            && let Some((Input::Datagram(datagram), record)) = &mut self.next
+            && let Some(found) = payload_at(memory, *record, offset - PREFIX_BYTES)
+        {
+            (datagram.offset, datagram.len) = found;
+        }
     }
 }
 

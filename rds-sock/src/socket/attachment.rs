@@ -6,6 +6,7 @@
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
+use std::sync::PoisonError;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
@@ -103,6 +104,19 @@ impl RdsSocket {
     #[inline]
     pub fn is_attached(&self) -> bool {
         !self.doorbell.is_hung_up() && self.lifeline.is_held()
+    }
+
+    /// In a child: starts on a connection of its own, with a lock that nobody holds.
+    pub(super) fn search_afresh(&mut self) {
+        let inherited = self
+            .attachment
+            .get_mut()
+            .unwrap_or_else(PoisonError::into_inner);
+        if !matches!(inherited.stage, Stage::Ended(_)) {
+            inherited.stage = Stage::Searching { next_try: 0 };
+        }
+        inherited.retry_timer = None;
+        crate::os::fork::unlock(&mut self.attachment);
     }
 
     /// None if the socket is attached. Otherwise a threshold that is reached when it next is.
@@ -217,16 +231,24 @@ impl RdsSocket {
         true
     }
 
+    fn is_closed_by_daemon(&self) -> bool {
+        self.memory.load(layout::RECEIVE.closed(), Acquire) != 0
+    }
+
     fn leave_daemon(&self) -> Stage {
         self.readiness.remove(self.doorbell.hang_up().as_fd());
-        if self.memory.load(layout::RECEIVE.closed(), Acquire) != 0 {
+        if self.is_closed_by_daemon() {
             Stage::Ended(Ending::Closed)
         } else {
             Stage::Searching { next_try: 0 }
         }
     }
 
-    fn ask(&self, attachment: &Attachment) -> Result<Stage> {
+    fn ask(&self, attachment: &mut Attachment) -> Result<Stage> {
+        if let Some((id, token)) = self.sharing.get().and_then(|it| it.newer_name(self.id())) {
+            self.id.store(id.to_bits(), Relaxed);
+            attachment.token = Some(token);
+        }
         let spare = || attachment.memory_file.try_clone().map_err(Error::Io);
         let spares = [spare()?, spare()?];
         let daemon = DaemonClient::try_connect(&attachment.daemon_path).map_err(Error::Io)?;
@@ -267,6 +289,9 @@ impl RdsSocket {
                     )));
                 }
                 if attachment.token.replace(token).is_none() {
+                    if let Some(sharing) = self.sharing.get() {
+                        sharing.publish_name(id, token);
+                    }
                     attachment.lost_watches = lock(&self.watched).iter().copied().collect();
                     attachment.lost_holdings = lock(&self.holdings).iter().copied().collect();
                 }
@@ -274,18 +299,32 @@ impl RdsSocket {
                     attachment.claim = claim;
                 }
                 self.id.store(id.to_bits(), Relaxed);
+
                 self.doorbell.replace(stream);
                 return Some(Stage::Rewatching);
+            }
+            Ok(Reply::Denied(Denial::UnknownSocket)) if self.is_closed_by_daemon() => {
+                Ending::Closed
             }
             Ok(Reply::Denied(Denial::UnknownSocket)) if attachment.token.is_some() => {
                 attachment.token = None;
                 let head = self.memory.load(layout::SEND.head(), Acquire);
                 let note =
                     rustix::fs::fstat(&attachment.claim).map_or(0, |claim| claim.st_size as u64);
-                self.with_sender(|sender| {
-                    sender.take_over(&self.memory, layout::noted_head(note, head))
-                });
+                let take_over = || {
+                    self.with_sender(|sender| {
+                        sender.take_over(&self.memory, layout::noted_head(note, head))
+                    })
+                };
+                match self.sharing.get() {
+                    None => take_over(),
+                    Some(sharing) => sharing.take_over_once(self.id(), take_over),
+                }
                 return Some(Stage::Searching { next_try: 0 });
+            }
+            // Another of its processes may have been first, and will then publish the new name.
+            Ok(Reply::Denied(Denial::PortInUse { .. })) if self.sharing.get().is_some() => {
+                return None;
             }
             Ok(Reply::Denied(Denial::PortInUse { addr, pid, program })) => {
                 Ending::PortTaken { addr, pid, program }

@@ -2,7 +2,9 @@
 //!
 //! Only one thread at a time reads it, and passes each wake-up on to the others.
 
+use std::io;
 use std::net::Shutdown;
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -15,7 +17,7 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 
 use super::lock;
-use crate::os::monotonic_nanos;
+use crate::os::{fork, monotonic_nanos};
 use crate::{Error, Result};
 
 /// Taken before a last look at the rings. A wait with it ends at once if the bell has rung since.
@@ -58,6 +60,27 @@ impl Doorbell {
             passed_on: Condvar::new(),
             hung_up: AtomicBool::new(false),
         }
+    }
+
+    /// In a child: holds the parent's connection open, and never reads it, until `replace`.
+    pub(super) fn inherit(&mut self) -> io::Result<()> {
+        let stream = Arc::new(self.inherited_stream().try_clone()?);
+        self.let_go();
+        *self = Self::new(stream);
+        *self.hung_up.get_mut() = true;
+        Ok(())
+    }
+
+    /// In a child: sees to it that dropping this ends our hold on the parent's connection.
+    pub(super) fn let_go(&mut self) {
+        let stream = self.inherited_stream();
+        if Arc::strong_count(stream) > 1 {
+            fork::let_go(stream.as_fd());
+        }
+    }
+
+    fn inherited_stream(&mut self) -> &Arc<UnixStream> {
+        &(self.line.get_mut().unwrap_or_else(PoisonError::into_inner)).stream
     }
 
     /// True from the end of one daemon's connection until the next is in full use.

@@ -3,18 +3,21 @@
 mod attachment;
 mod directory;
 mod doorbell;
+mod kernel_like;
 mod readiness;
 mod receive;
 mod send;
+mod sharing;
 mod wait;
 mod watch;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use rds_proto::datagram::SocketId;
@@ -27,6 +30,7 @@ use self::doorbell::Doorbell;
 use self::readiness::Readiness;
 use self::receive::Inbox;
 pub use self::send::SendOptions;
+use self::sharing::Sharing;
 use self::wait::Patience;
 use crate::destination::{Named, Target};
 use crate::os::fork::ProcessMark;
@@ -45,7 +49,7 @@ use crate::{DaemonClient, Error, Result, ToDestination};
 ///
 /// # Polling
 ///
-/// The socket's descriptor ([`AsFd`](std::os::fd::AsFd)) works with `poll`, `select` and `epoll`,
+/// The socket's descriptor ([`AsFd`]) works with `poll`, `select` and `epoll`,
 /// level- or edge-triggered. Wait for it to be **readable**, for sending too. It is readable while
 /// there is a datagram or an event to receive, a report to take, or room at a destination where a
 /// non-blocking send failed ([`take_room`](Self::take_room)). It may be readable for nothing, until
@@ -78,6 +82,8 @@ pub struct RdsSocket {
     readiness: Readiness,
     spinner: Spinner,
     process: ProcessMark,
+    /// Set, under both locks, once other processes may use the rings.
+    sharing: OnceLock<Sharing>,
     nonblocking: AtomicBool,
     read_timeout: OptionalDuration,
     write_timeout: OptionalDuration,
@@ -123,6 +129,8 @@ impl RdsSocket {
         };
         let (lifeline, claim, memory_file) =
             (next_descriptor()?, next_descriptor()?, next_descriptor()?);
+        let readiness = Readiness::new().map_err(Error::Io)?;
+        readiness.add(stream.as_fd()).map_err(Error::Io)?;
         Ok(Self {
             addr,
             id: AtomicU64::new(id.to_bits()),
@@ -135,10 +143,11 @@ impl RdsSocket {
             default_destination: Mutex::default(),
             attachment: Mutex::new(Attachment::new(path, token, memory_file, claim)),
             lifeline: Lifeline::open(&lifeline).map_err(Error::Io)?,
-            readiness: Readiness::new(&stream).map_err(Error::Io)?,
+            readiness,
             doorbell: Doorbell::new(stream),
             spinner: Spinner::default(),
             process: ProcessMark::new(),
+            sharing: OnceLock::new(),
             nonblocking: AtomicBool::new(false),
             read_timeout: OptionalDuration::default(),
             write_timeout: OptionalDuration::default(),
@@ -279,7 +288,7 @@ impl RdsSocket {
     /// How many bytes may be on their way to each destination.
     pub fn send_buffer_size(&self) -> Result<usize> {
         self.check_process()?;
-        Ok(lock(&self.sender).budget_bytes() as usize)
+        Ok(self.with_sender(|sender| sender.budget_bytes()) as usize)
     }
 
     /// Sets how many unread bytes make this port congested, which holds its senders back: 4 MiB by
@@ -321,7 +330,8 @@ impl RdsSocket {
 
     fn shut_down(&mut self) -> Result<()> {
         self.check_process()?;
-        if std::mem::replace(&mut self.closed, true) {
+        // The daemon closes a shared socket when the last connection to it ends.
+        if std::mem::replace(&mut self.closed, true) || self.sharing.get().is_some() {
             return Ok(());
         }
         self.with_sender(|sender| sender.close(&self.memory));
@@ -362,7 +372,10 @@ impl RdsSocket {
 impl Drop for RdsSocket {
     fn drop(&mut self) {
         // Those who want to hear of a failure call `close`.
-        let _ = self.shut_down();
+        if let Err(Error::Forked) = self.shut_down() {
+            self.abandon_inherited();
+            self.doorbell.let_go();
+        }
     }
 }
 

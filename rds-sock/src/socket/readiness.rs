@@ -9,7 +9,6 @@ use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::os::unix::net::UnixStream;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -73,7 +72,7 @@ pub(super) struct Readiness {
 }
 
 impl Readiness {
-    pub(super) fn new(doorbell: &UnixStream) -> io::Result<Self> {
+    pub(super) fn new() -> io::Result<Self> {
         let set = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let level = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let readiness = Self {
@@ -86,9 +85,14 @@ impl Readiness {
             ended: AtomicBool::new(false),
             shown: Mutex::default(),
         };
-        readiness.add(doorbell.as_fd())?;
+
         readiness.add(readiness.level.as_fd())?;
         Ok(readiness)
+    }
+
+    /// In a child: closes the parent's. A thread that the child does not have may have been changing it.
+    pub(super) fn abandon(self) {
+        std::mem::forget(self.shown);
     }
 
     /// Makes the descriptor readable whenever `member` is.

@@ -17,7 +17,7 @@ use crate::{Error, Event, Received, Result};
 
 #[derive(Debug, Default)]
 pub(super) struct Inbox {
-    ring: Receiver,
+    pub(super) ring: Receiver,
     /// Events that calls for datagrams passed over.
     events: VecDeque<Event>,
 }
@@ -35,7 +35,7 @@ impl Inbox {
 
     /// The next datagram. Events before it are set aside.
     #[inline]
-    fn peek_datagram(&mut self, memory: &Mapping) -> Result<Option<Datagram>> {
+    pub(super) fn peek_datagram(&mut self, memory: &Mapping) -> Result<Option<Datagram>> {
         loop {
             match self.peek(memory)? {
                 None => return Ok(None),
@@ -231,7 +231,11 @@ impl RdsSocket {
     }
 
     #[inline]
-    fn lend<T>(&self, datagram: Datagram, read: impl FnOnce(&[u8], SocketAddr) -> T) -> T {
+    pub(super) fn lend<T>(
+        &self,
+        datagram: Datagram,
+        read: impl FnOnce(&[u8], SocketAddr) -> T,
+    ) -> T {
         self.memory
             .lend_received(datagram.offset, datagram.len, |payload| {
                 read(payload, datagram.from)
@@ -239,7 +243,7 @@ impl RdsSocket {
     }
 
     #[inline]
-    fn await_input<T>(
+    pub(super) fn await_input<T>(
         &self,
         patience: impl FnOnce(&Self) -> Patience,
         mut take: impl FnMut(&mut Inbox) -> Result<Option<T>>,
@@ -265,7 +269,12 @@ impl RdsSocket {
         take: impl FnOnce(&mut Inbox) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
         let mut inbox = lock(&self.inbox);
-        let taken = take(&mut inbox);
+        let taken = match self.sharing.get() {
+            None => take(&mut inbox),
+            Some(sharing) => {
+                sharing.with_receiver(&self.memory, &mut *inbox, |inbox| &mut inbox.ring, take)
+            }
+        };
         let must_ring = inbox.ring.take_doorbell();
         let holds_events = !inbox.events.is_empty();
         let events_changed = holds_events != self.readiness.holds_events.load(Relaxed);

@@ -176,7 +176,7 @@ impl RdsSocket {
             Target::Named(named) => return self.send_named(&named, len, terms, fill),
         };
         let mut fill = Some(fill);
-        self.accept(destination, |sender| {
+        self.accept(destination, Self::write_patience, |sender| {
             self.write(sender, destination, len, terms, &mut fill)
         })
     }
@@ -196,7 +196,7 @@ impl RdsSocket {
                 pin: at.id,
                 ..terms
             };
-            let sent = self.accept(at.addr, |sender| {
+            let sent = self.accept(at.addr, Self::write_patience, |sender| {
                 match self.write(sender, at.addr, len, terms, &mut fill) {
                     Err(_) if at.outdated.is_reached(&self.memory) => Ok(None),
                     written => written.map(Some),
@@ -212,7 +212,7 @@ impl RdsSocket {
     }
 
     #[inline]
-    fn write(
+    pub(super) fn write(
         &self,
         sender: &mut Sender,
         destination: SocketAddr,
@@ -230,14 +230,15 @@ impl RdsSocket {
     }
 
     #[inline]
-    fn accept<T>(
+    pub(super) fn accept<T>(
         &self,
         destination: SocketAddr,
+        patience: impl FnOnce(&Self) -> Patience,
         mut try_send: impl FnMut(&mut Sender) -> std::result::Result<T, SendBlock>,
     ) -> Result<T> {
         let sent = match self.is_attached().then(|| self.with_sender(&mut try_send)) {
             Some(Ok(sent)) => sent,
-            _ => self.wait_to_send(destination, self.write_patience(), try_send)?,
+            _ => self.wait_to_send(destination, patience(self), try_send)?,
         };
         self.used_room(destination);
         Ok(sent)
@@ -369,7 +370,10 @@ impl RdsSocket {
     #[inline]
     pub(super) fn with_sender<T>(&self, action: impl FnOnce(&mut Sender) -> T) -> T {
         let mut sender = lock(&self.sender);
-        let outcome = action(&mut sender);
+        let outcome = match self.sharing.get() {
+            None => action(&mut sender),
+            Some(sharing) => sharing.with_sender(&self.memory, &mut sender, action),
+        };
         let must_ring = sender.take_doorbell();
         let reports_changed = sender.has_reports() != self.readiness.holds_reports.load(Relaxed);
         if reports_changed {

@@ -3,6 +3,7 @@
 //! The daemon must always be able to drain the ring, or one dead host would hold up every other. So
 //! the sender counts what each destination has unsettled, and decides before it writes.
 
+mod handover;
 mod questions;
 mod take_over;
 
@@ -83,6 +84,19 @@ struct RouteState {
 }
 
 impl RouteState {
+    fn new(shared: Route, destination: SocketAddr) -> Self {
+        Self {
+            shared,
+            destination,
+            is_group: Mgid::at(destination).is_some(),
+            sent_bytes: 0,
+            sent_datagrams: 0,
+            settled_bytes: 0,
+            id_offset: 0,
+            reported: Vec::new(),
+        }
+    }
+
     fn all_settled(&self) -> Threshold {
         Threshold {
             word: self.shared.settled_bytes(),
@@ -134,6 +148,10 @@ impl Default for Sender {
 impl Sender {
     pub fn budget_bytes(&self) -> u64 {
         self.budget_bytes
+    }
+
+    pub(crate) fn unsettled_bytes(&self, memory: &impl SharedMemory) -> u64 {
+        (self.sent_bytes).saturating_sub(memory.load(layout::SETTLED_BYTES, Acquire))
     }
 
     /// Sets how much each destination may have unsettled. The last datagram may overshoot it.
@@ -284,16 +302,7 @@ impl Sender {
             None => {
                 let shared = Route::at(self.routes.len() as u16)
                     .ok_or(Self::await_settling(settled_bytes))?;
-                self.routes.push(RouteState {
-                    shared,
-                    destination,
-                    is_group: false,
-                    sent_bytes: 0,
-                    sent_datagrams: 0,
-                    settled_bytes: 0,
-                    id_offset: 0,
-                    reported: Vec::new(),
-                });
+                self.routes.push(RouteState::new(shared, destination));
                 self.routes.len() - 1
             }
         };
