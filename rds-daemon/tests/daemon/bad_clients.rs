@@ -175,10 +175,13 @@ fn only_the_right_token_with_sound_memory_gets_a_socket_back() {
         client.ask(&reattach(token), memory),
         Reply::Bound { .. }
     ));
-    assert_eq!(
-        RawClient::connect(&host).ask(&reattach(token), memory),
-        unknown
-    );
+    // Once it is attached, the token admits the other processes that share it.
+    let mut sharer = RawClient::connect(&host);
+    assert_eq!(sharer.ask(&reattach(token ^ 1), memory), unknown);
+    assert!(matches!(
+        sharer.ask(&reattach(token), memory),
+        Reply::Bound { .. }
+    ));
 }
 
 #[test]
