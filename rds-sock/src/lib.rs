@@ -21,6 +21,7 @@
 mod cluster;
 mod daemon_client;
 mod destination;
+mod errno;
 mod error;
 mod event;
 mod report;
