@@ -27,6 +27,19 @@ mod sealed {
     pub trait Resolve {
         /// What a node at `local` can send to.
         fn resolve(&self, local: IpAddr) -> Result<Target>;
+
+        /// The same, unless that would block in the system's resolver.
+        #[inline]
+        fn resolve_at_once(&self, local: IpAddr) -> Result<Lookup> {
+            self.resolve(local).map(Lookup::Done)
+        }
+    }
+
+    #[derive(Debug, PartialEq, Eq)]
+    pub enum Lookup {
+        Done(Target),
+        /// Text for the same destination, with a host's name in it.
+        NeedsResolver(String),
     }
 
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,8 +57,7 @@ mod sealed {
     }
 }
 
-use sealed::Resolve;
-pub(crate) use sealed::{Named, Target};
+pub(crate) use sealed::{Lookup, Named, Resolve, Target};
 
 pub(crate) fn parse_name<T: FromStr<Err = NameError>>(text: &str) -> Result<T> {
     text.parse().map_err(|cause| Error::InvalidName {
@@ -94,6 +106,13 @@ addresses!(
     (Ipv6Addr, u16)
 );
 
+impl Resolve for Target {
+    #[inline]
+    fn resolve(&self, _: IpAddr) -> Result<Target> {
+        Ok(*self)
+    }
+}
+
 impl Resolve for Group {
     #[inline]
     fn resolve(&self, _: IpAddr) -> Result<Target> {
@@ -108,16 +127,20 @@ impl Resolve for Mgid {
     }
 }
 
+fn unbracketed(host: &str) -> &str {
+    let bare = host
+        .strip_prefix('[')
+        .and_then(|host| host.strip_suffix(']'));
+    bare.unwrap_or(host)
+}
+
 /// `text` is `NAME` or `NAME@HOST`.
 fn service(text: &str, local: IpAddr) -> Result<Target> {
     let Some((name, host)) = text.split_once('@') else {
         return Ok(Target::Named(Named::Service(parse_name(text)?)));
     };
     let name = parse_name(name)?;
-    let bare = host
-        .strip_prefix('[')
-        .and_then(|host| host.strip_suffix(']'));
-    match (bare.unwrap_or(host), 0).resolve(local)? {
+    match (unbracketed(host), 0).resolve(local)? {
         Target::Addr(host) => Ok(Target::Named(Named::ServiceAt(name, host.ip()))),
         Target::Named(_) => Err(Error::Unresolved {
             name: host.into(),
@@ -151,6 +174,22 @@ impl Resolve for str {
             Err(_) => look_up(self, || self.to_owned(), local),
         }
     }
+
+    fn resolve_at_once(&self, local: IpAddr) -> Result<Lookup> {
+        let names_a_host = if let Some(service) = self.strip_prefix("service/") {
+            (service.split_once('@'))
+                .is_some_and(|(_, host)| unbracketed(host).parse::<IpAddr>().is_err())
+        } else if let Ok(addr) = self.parse::<SocketAddr>() {
+            return addr.resolve_at_once(local);
+        } else {
+            !self.starts_with("group/")
+        };
+        if names_a_host {
+            Ok(Lookup::NeedsResolver(self.to_owned()))
+        } else {
+            self.resolve(local).map(Lookup::Done)
+        }
+    }
 }
 
 impl Resolve for (&str, u16) {
@@ -160,11 +199,28 @@ impl Resolve for (&str, u16) {
             Err(_) => look_up(self, || self.0.to_owned(), local),
         }
     }
+
+    fn resolve_at_once(&self, local: IpAddr) -> Result<Lookup> {
+        let (host, port) = *self;
+        match host.parse::<IpAddr>() {
+            Ok(host) => (host, port).resolve_at_once(local),
+            // As text it would be taken for a service or a group.
+            Err(_) if host.contains('/') => Err(Error::Unresolved {
+                name: host.into(),
+                cause: std::io::Error::other("it is not a host's name"),
+            }),
+            Err(_) => Ok(Lookup::NeedsResolver(format!("{host}:{port}"))),
+        }
+    }
 }
 
 impl Resolve for String {
     fn resolve(&self, local: IpAddr) -> Result<Target> {
         self.as_str().resolve(local)
+    }
+
+    fn resolve_at_once(&self, local: IpAddr) -> Result<Lookup> {
+        self.as_str().resolve_at_once(local)
     }
 }
 
@@ -172,12 +228,21 @@ impl Resolve for (String, u16) {
     fn resolve(&self, local: IpAddr) -> Result<Target> {
         (self.0.as_str(), self.1).resolve(local)
     }
+
+    fn resolve_at_once(&self, local: IpAddr) -> Result<Lookup> {
+        (self.0.as_str(), self.1).resolve_at_once(local)
+    }
 }
 
 impl<T: Resolve + ?Sized> Resolve for &T {
     #[inline]
     fn resolve(&self, local: IpAddr) -> Result<Target> {
         (**self).resolve(local)
+    }
+
+    #[inline]
+    fn resolve_at_once(&self, local: IpAddr) -> Result<Lookup> {
+        (**self).resolve_at_once(local)
     }
 }
 
@@ -238,6 +303,26 @@ mod tests {
         ] {
             assert_eq!(resolved(text, local).unwrap(), meaning);
         }
+    }
+
+    #[test]
+    fn only_a_hosts_name_needs_the_resolver() {
+        let local = Ipv4Addr::LOCALHOST.into();
+        for text in [
+            "127.0.0.2:7",
+            "service/db",
+            "service/db@127.0.0.2",
+            "group/news",
+        ] {
+            let done = Lookup::Done(text.resolve(local).unwrap());
+            assert_eq!(text.resolve_at_once(local).unwrap(), done);
+        }
+        let later = |text: &str| Lookup::NeedsResolver(text.into());
+        for text in ["db1:7", "service/db@db1"] {
+            assert_eq!(text.to_owned().resolve_at_once(local).unwrap(), later(text));
+        }
+        assert_eq!(("db1", 7).resolve_at_once(local).unwrap(), later("db1:7"));
+        assert!(("service/db", 7).resolve_at_once(local).is_err());
     }
 
     #[test]

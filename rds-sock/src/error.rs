@@ -14,7 +14,8 @@ use crate::shared::layout::{MAX_UNREAD_EVENTS, MAX_UNREAD_REPORTS, MAX_WATCHES};
 /// The result of a socket call.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// Why a call failed. A send that fails has sent nothing, and a receive that fails has taken nothing.
+/// Why a call failed. A send that fails has sent nothing, and a receive that fails has taken nothing,
+/// but for [`Undecodable`](Self::Undecodable).
 ///
 /// It converts into an [`io::Error`] of the same [`kind`](Self::kind).
 #[derive(Debug)]
@@ -113,6 +114,20 @@ pub enum Error {
         /// The buffer's.
         capacity: usize,
     },
+    /// A typed message cannot be serialized, for the reason that the text gives.
+    Unencodable(String),
+    /// A datagram is not a typed message of the type asked for. It has been taken.
+    #[non_exhaustive]
+    Undecodable {
+        /// Its sender.
+        from: SocketAddr,
+        /// Its length.
+        len: usize,
+        /// The type's name.
+        expected: &'static str,
+        /// What is wrong with it, as text that is safe to print.
+        cause: String,
+    },
     /// An option's value is out of its range, which the text names.
     InvalidOption(String),
     /// On a non-blocking socket: this destination has a send buffer's worth of datagrams waiting,
@@ -144,7 +159,7 @@ impl Error {
         match self {
             Self::NoDaemon { cause, .. } | Self::Io(cause) => cause.kind(),
             Self::DaemonGone | Self::Closed => ErrorKind::ConnectionReset,
-            Self::Protocol(_) => ErrorKind::InvalidData,
+            Self::Protocol(_) | Self::Undecodable { .. } => ErrorKind::InvalidData,
             Self::PortInUse { .. } | Self::PortLost { .. } | Self::NameTaken { .. } => {
                 ErrorKind::AddrInUse
             }
@@ -157,6 +172,7 @@ impl Error {
             | Self::InvalidName { .. }
             | Self::AddressFamily { .. }
             | Self::TooLarge(_)
+            | Self::Unencodable(_)
             | Self::BufferTooSmall { .. }
             | Self::InvalidOption(_) => ErrorKind::InvalidInput,
             Self::NotConnected => ErrorKind::NotConnected,
@@ -235,6 +251,17 @@ impl Error {
             Self::BufferTooSmall { needed, capacity } => {
                 format!("the next datagram has {needed} bytes, and the buffer only {capacity}")
             }
+            Self::Unencodable(cause) => format!("the message cannot be encoded: {cause}"),
+            Self::Undecodable {
+                from,
+                len,
+                expected,
+                cause,
+            } => {
+                format!(
+                    "the datagram of {len} bytes from {from} is not a valid {expected}: {cause}"
+                )
+            }
             Self::InvalidOption(what) => what.clone(),
             Self::Congested(to) => {
                 let to = describe(*to);
@@ -302,6 +329,7 @@ impl Error {
             Self::NotConnected => "call `connect` first, or use `send_to`",
             Self::TooLarge(_) => "split it: the pieces will arrive in order",
             Self::BufferTooSmall { .. } => "it is still queued: receive it with a larger buffer",
+            Self::Undecodable { .. } => "check that the sender uses the same type, as CBOR",
             Self::Congested(_) => {
                 "try again after `wait_for_room`, or when the descriptor is readable"
             }

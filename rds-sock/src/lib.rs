@@ -24,8 +24,12 @@ mod destination;
 mod errno;
 mod error;
 mod event;
+#[cfg(feature = "serde")]
+pub mod message;
 mod report;
 mod socket;
+#[cfg(feature = "tokio")]
+pub mod tokio;
 
 // Public for the daemon and the test crates alone: no promise of stability covers these two.
 #[doc(hidden)]
@@ -44,4 +48,6 @@ pub use rds_proto::cluster::{
 };
 pub use rds_proto::datagram::{Fate, MAX_DATAGRAM_BYTES, Refusal, SocketId};
 pub use report::{DatagramId, Report};
+#[doc(hidden)]
+pub use socket::{Awaited, Pending};
 pub use socket::{RdsSocket, SendOptions};

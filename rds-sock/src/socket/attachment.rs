@@ -226,6 +226,7 @@ impl RdsSocket {
         if matches!(attachment.stage, Stage::Ended(_)) {
             attachment.retry_timer = None;
             self.readiness.ended.store(true, Relaxed);
+            self.readiness.ring_bell();
             self.show_readiness(Ready::NOTHING);
         }
         true
@@ -352,6 +353,7 @@ impl RdsSocket {
         let attachments = self.memory.load(layout::ATTACHMENTS, Relaxed);
         self.memory
             .store(layout::ATTACHMENTS, attachments + 1, Release);
+        self.readiness.ring_bell();
         self.show_readiness(Ready::NOTHING);
     }
 }

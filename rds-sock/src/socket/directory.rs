@@ -81,14 +81,23 @@ impl RdsSocket {
         self.check_process()?;
         // First, so that it is taken back if the daemon loses its state just after granting it.
         let is_new = lock(&self.holdings).insert(holding);
-        let question = Question::Hold { holding };
-        match self.ask_once(&question)? {
+        let answer = self.ask_once(&Question::Hold { holding })?;
+        self.conclude_hold(holding, is_new, answer)
+    }
+
+    pub(super) fn conclude_hold(
+        &self,
+        holding: Holding,
+        is_new: bool,
+        answer: Answer,
+    ) -> Result<()> {
+        match answer {
             Answer::Done => Ok(()),
             refusal => {
                 if is_new || refusal != Answer::TooMany {
                     lock(&self.holdings).remove(&holding);
                 }
-                Err(self.explain(refusal, &question))
+                Err(self.explain(refusal, &Question::Hold { holding }))
             }
         }
     }
@@ -103,7 +112,7 @@ impl RdsSocket {
         self.await_answer(question, Patience::within(self.write_timeout()))
     }
 
-    fn await_answer(&self, question: &Question, patience: Patience) -> Result<Answer> {
+    pub(super) fn await_answer(&self, question: &Question, patience: Patience) -> Result<Answer> {
         let ask = |sender: &mut crate::shared::Sender| {
             sender
                 .ask(&self.memory, question)

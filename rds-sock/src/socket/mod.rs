@@ -3,6 +3,7 @@
 mod attachment;
 mod directory;
 mod doorbell;
+mod driven;
 mod kernel_like;
 mod readiness;
 mod receive;
@@ -27,6 +28,7 @@ use rds_proto::local::{Reply, Request};
 
 use self::attachment::{Attachment, ignore_interruption};
 use self::doorbell::Doorbell;
+pub use self::driven::{Awaited, Pending};
 use self::readiness::Readiness;
 use self::receive::Inbox;
 pub use self::send::SendOptions;

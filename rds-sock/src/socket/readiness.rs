@@ -63,6 +63,9 @@ pub(super) struct Readiness {
     level: OwnedFd,
     /// Until somebody asks for the descriptor, none of this costs a system call.
     in_use: AtomicBool,
+    /// The set serves as an async runtime's bell instead, and whether `level` is ringing it.
+    is_bell: AtomicBool,
+    bell_rings: AtomicBool,
     awaits_room: AtomicBool,
     pub(super) holds_reports: AtomicBool,
     pub(super) holds_events: AtomicBool,
@@ -79,6 +82,8 @@ impl Readiness {
             set,
             level,
             in_use: AtomicBool::new(false),
+            is_bell: AtomicBool::new(false),
+            bell_rings: AtomicBool::new(false),
             awaits_room: AtomicBool::new(false),
             holds_reports: AtomicBool::new(false),
             holds_events: AtomicBool::new(false),
@@ -135,6 +140,26 @@ impl Readiness {
     pub(super) fn clear_timer(&self, timer: &OwnedFd) {
         // It fails only if the timer has not fired.
         let _ = rustix::io::read(timer, &mut [0; 8]);
+    }
+
+    /// The set, left to show only the doorbell and the search for a daemon.
+    pub(super) fn bell(&self) -> BorrowedFd<'_> {
+        self.is_bell.store(true, SeqCst);
+        self.set.as_fd()
+    }
+
+    /// Tells the bell's waiters that the search for a daemon is over: any call may have ended it.
+    pub(super) fn ring_bell(&self) {
+        if self.is_bell.load(SeqCst) {
+            let _ = rustix::io::write(&self.level, &1u64.to_ne_bytes());
+            self.bell_rings.store(true, SeqCst);
+        }
+    }
+
+    pub(super) fn silence_bell(&self) {
+        if self.bell_rings.swap(false, SeqCst) {
+            let _ = rustix::io::read(&self.level, &mut [0; 8]);
+        }
     }
 
     #[inline]
@@ -265,5 +290,33 @@ impl AsFd for RdsSocket {
 impl AsRawFd for RdsSocket {
     fn as_raw_fd(&self) -> RawFd {
         self.as_fd().as_raw_fd()
+    }
+}
+
+/// With the feature `mio`. Whatever the interests, the socket is registered as **readable**, which
+/// is how it tells of room to send too. Make it [non-blocking](RdsSocket::set_nonblocking), and at
+/// each event receive, take reports and take room until each finds nothing.
+#[cfg(feature = "mio")]
+impl mio::event::Source for RdsSocket {
+    fn register(
+        &mut self,
+        registry: &mio::Registry,
+        token: mio::Token,
+        _: mio::Interest,
+    ) -> io::Result<()> {
+        mio::unix::SourceFd(&self.as_raw_fd()).register(registry, token, mio::Interest::READABLE)
+    }
+
+    fn reregister(
+        &mut self,
+        registry: &mio::Registry,
+        token: mio::Token,
+        _: mio::Interest,
+    ) -> io::Result<()> {
+        mio::unix::SourceFd(&self.as_raw_fd()).reregister(registry, token, mio::Interest::READABLE)
+    }
+
+    fn deregister(&mut self, registry: &mio::Registry) -> io::Result<()> {
+        mio::unix::SourceFd(&self.as_raw_fd()).deregister(registry)
     }
 }

@@ -1,6 +1,6 @@
 //! Asking for events.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use rds_proto::datagram::SocketId;
 use rds_proto::local::record::Subject;
@@ -65,30 +65,50 @@ impl RdsSocket {
         )
     }
 
+    /// `watch_peer` or `unwatch_peer`, but `WouldBlock` where they would wait.
+    #[doc(hidden)]
+    pub fn try_watch_peer(&self, peer: IpAddr, wanted: bool) -> Result<()> {
+        let peer = check_host(peer, self.addr.ip())?;
+        self.set_watch_within(Subject::Peer { peer }, wanted, Patience::None)
+    }
+
+    /// `watch_all_peers`, but `WouldBlock` where it would wait.
+    #[doc(hidden)]
+    pub fn try_watch_all_peers(&self, wanted: bool) -> Result<()> {
+        self.set_watch_within(Subject::AllPeers, wanted, Patience::None)
+    }
+
+    /// `watch_socket` or `unwatch_socket`, but `WouldBlock` where they would wait.
+    #[doc(hidden)]
+    pub fn try_watch_socket(&self, addr: SocketAddr, id: SocketId, wanted: bool) -> Result<()> {
+        let addr = self.resolve(addr)?;
+        self.set_watch_within(Subject::Socket { addr, id }, wanted, Patience::None)
+    }
+
     /// It waits only for the daemon to drain the ring, so it does so even on a non-blocking socket.
     fn set_watch(&self, subject: Subject, wanted: bool) -> Result<()> {
+        self.set_watch_within(subject, wanted, Patience::within(self.write_timeout()))
+    }
+
+    fn set_watch_within(&self, subject: Subject, wanted: bool, patience: Patience) -> Result<()> {
         self.check_process()?;
-        let written = self.wait_to_send(
-            self.addr,
-            Patience::within(self.write_timeout()),
-            |sender| {
-                let mut watched = lock(&self.watched);
-                if watched.contains(&subject) == wanted {
-                    return Ok(true);
-                }
-                if wanted && watched.len() >= MAX_WATCHES {
-                    return Ok(false);
-                }
-                sender
-                    .watch(&self.memory, subject, wanted)
-                    .map_err(SendBlock::Socket)?;
-                Ok(if wanted {
-                    watched.insert(subject)
-                } else {
-                    watched.remove(&subject)
-                })
-            },
-        )?;
+        let written = self.wait_to_send(self.addr, patience, |sender| {
+            let mut watched = lock(&self.watched);
+            if watched.contains(&subject) == wanted {
+                return Ok(true);
+            }
+            if wanted && watched.len() >= MAX_WATCHES {
+                return Ok(false);
+            }
+            sender
+                .watch(&self.memory, subject, wanted)
+                .map_err(SendBlock::Socket)?;
+            Ok(if wanted {
+                watched.insert(subject)
+            } else {
+                watched.remove(&subject)
+            })
+        })?;
         written.then_some(()).ok_or(Error::TooManyWatches)
     }
 }
