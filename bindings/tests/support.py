@@ -11,7 +11,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
-BUILT = TARGET / "debug"
+BUILT = Path(os.environ.get("RDS_BIN_DIR", TARGET / "debug"))
 PATIENCE = 30
 
 

@@ -13,6 +13,7 @@
 
 use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
+use std::time::Duration;
 
 use rds_proto::cluster::Group;
 use rds_proto::local::question::{Holding, Question};
@@ -20,7 +21,7 @@ use rds_proto::local::question::{Holding, Question};
 use super::wait::{Attempt, FOR_INPUT, FOR_ROOM, Patience};
 use super::{RdsSocket, lock};
 use crate::destination::{Named, Target, parse_name};
-use crate::shared::FlushMark;
+use crate::shared::{FlushMark, SleepFlag};
 use crate::{Error, Result, ToDestination};
 
 /// What a task waits for.
@@ -30,6 +31,15 @@ pub enum Awaited {
     Input,
     /// Anything else: room, a fate, a report, or an answer about a name.
     Progress,
+}
+
+impl Awaited {
+    fn flags(self) -> &'static [SleepFlag] {
+        match self {
+            Self::Input => FOR_INPUT,
+            Self::Progress => FOR_ROOM,
+        }
+    }
 }
 
 /// A call that has begun, for [`RdsSocket::try_finish`]. It may be dropped at any time.
@@ -53,11 +63,24 @@ impl RdsSocket {
 
     /// Has the daemon ring at the next change. The caller must try once more before it sleeps.
     pub fn arm_bell(&self, awaited: Awaited) {
-        let flags = match awaited {
-            Awaited::Input => FOR_INPUT,
-            Awaited::Progress => FOR_ROOM,
-        };
-        flags.iter().for_each(|flag| flag.raise(&self.memory));
+        (awaited.flags().iter()).for_each(|flag| flag.raise(&self.memory));
+    }
+
+    /// For a thread, in place of the bell: repeats a call that never waits until it would not block.
+    pub fn retry_for<T>(
+        &self,
+        awaited: Awaited,
+        timeout: Duration,
+        mut attempt: impl FnMut() -> Result<T>,
+    ) -> Result<T> {
+        self.check_process()?;
+        self.wait(awaited.flags(), Patience::For(timeout), || {
+            match attempt() {
+                Err(Error::WouldBlock) => Ok(Attempt::Blocked(None)),
+                Err(Error::Congested(to)) => Ok(Attempt::Blocked(Some(to))),
+                done => done.map(Attempt::Done),
+            }
+        })
     }
 
     /// Silences the bell. Every waiter must be woken afterwards.
