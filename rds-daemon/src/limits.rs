@@ -37,6 +37,22 @@ pub const MAX_CLIENTS: usize = 65_536;
 /// Replies that clients have yet to read, over all of them.
 pub const MAX_UNSENT_REPLY_BYTES: usize = 64 << 20;
 
+/// For a client that speaks plain frames: what one read takes, unless a frame is longer; and how much
+/// news, and how much in answers, may wait to be written. The last frame may overshoot.
+pub const PLAIN_BATCH_BYTES: usize = 64 << 10;
+
+/// Its requests in one turn.
+pub const PLAIN_FRAMES_PER_TURN: usize = 1024;
+
+/// Its flushes that have no answer yet.
+pub const MAX_PLAIN_FLUSHES: usize = 16;
+
+/// How long its requests may wait for it to read, before its connection is ended.
+pub const PLAIN_UNREAD_TIME: Duration = Duration::from_secs(10);
+
+/// How often such waits are looked at, and how long its idle buffers are kept.
+pub const PLAIN_SWEEP_TIME: Duration = Duration::from_secs(1);
+
 /// Sessions. Past it an idle one is forgotten, or if none is idle the newcomer is refused.
 pub const MAX_SESSIONS: usize = 8192;
 

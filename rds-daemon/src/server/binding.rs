@@ -191,7 +191,7 @@ impl Binding<'_> {
     }
 }
 
-fn name_holder(denial: Denial) -> Denial {
+pub(super) fn name_holder(denial: Denial) -> Denial {
     let Denial::PortInUse { addr, pid, .. } = denial else {
         return denial;
     };

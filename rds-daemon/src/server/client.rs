@@ -116,6 +116,12 @@ impl Client {
         self.descriptor.take()
     }
 
+    /// What has been read and not acted on.
+    pub fn take_incoming(&mut self) -> Vec<u8> {
+        self.descriptor = None;
+        std::mem::take(&mut self.incoming)
+    }
+
     /// Whether `next_request` has something to act on.
     pub fn has_whole_frame(&self) -> bool {
         self.incoming

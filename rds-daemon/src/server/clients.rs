@@ -10,7 +10,7 @@ use mio::net::{UnixListener, UnixStream};
 use mio::{Interest, Registry, Token};
 use rds_ib::Time;
 use rds_proto::datagram::SocketId;
-use rds_proto::local::{Denial, FrameError, Info, Reply, Request};
+use rds_proto::local::{Denial, FrameError, Info, Reply, Request, plain};
 use slab::Slab;
 
 use super::RealNode;
@@ -18,6 +18,7 @@ use super::binding::{Binding, Unannounced};
 use super::claims::Claims;
 use super::client::{Client, Reading};
 use super::peer_credentials::peer_credentials;
+use super::plain::PlainClients;
 use crate::counters::LogLimit;
 use crate::directory::QueryTicket;
 use crate::host::{Notice, Owner};
@@ -45,6 +46,7 @@ pub(super) struct Clients {
     table: Slab<Client>,
     /// A socket has a connection for each process that shares it.
     by_socket: HashMap<SocketId, Vec<usize>>,
+    plain: PlainClients,
     ready: VecDeque<usize>,
     /// This turn's binds, by client.
     unannounced: Vec<(usize, Unannounced)>,
@@ -64,6 +66,7 @@ impl Clients {
             accepting: true,
             table: Slab::new(),
             by_socket: HashMap::new(),
+            plain: PlainClients::default(),
             ready: VecDeque::new(),
             unannounced: Vec::new(),
             queries: BTreeMap::new(),
@@ -75,6 +78,10 @@ impl Clients {
 
     pub fn has_work(&self) -> bool {
         self.accepting || !self.ready.is_empty()
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.plain.next_deadline()
     }
 
     /// A stale token costs its new holder one empty read.
@@ -135,6 +142,9 @@ impl Clients {
 
     /// Gives each ready client one read and one request.
     pub fn serve(&mut self, service: &mut Service<'_>) {
+        for key in self.plain.sweep(service.now).into_iter().flatten() {
+            self.mark_ready(key, false);
+        }
         for _ in 0..self.ready.len() {
             let Some(key) = self.ready.pop_front() else {
                 break;
@@ -152,7 +162,11 @@ impl Clients {
                     }
                     reading
                 }
-                None => self.converse(key, service),
+                None => match self.plain.serve(key, client, service) {
+                    Some(Reading::Ended) => self.remove(key),
+                    Some(reading) => reading,
+                    None => self.converse(key, service),
+                },
             };
             if reading == Reading::More {
                 self.mark_ready(key, false);
@@ -192,6 +206,12 @@ impl Clients {
                 Reading::Drained if !client.has_whole_frame() => Reading::Drained,
                 _ => Reading::More,
             },
+            Err(FrameError::Version {
+                theirs: plain::MAGIC,
+            }) => {
+                self.plain.admit(key, client.take_incoming());
+                Reading::More
+            }
             Err(error) => {
                 if matches!(error, FrameError::Version { .. }) {
                     client.ring();
@@ -305,6 +325,9 @@ impl Clients {
             }
         }
         while let Some(notice) = node.next_notice() {
+            if let Some(key) = self.plain.note(notice) {
+                self.mark_ready(key, false);
+            }
             match notice {
                 Notice::Wake(id) => {
                     for &key in self.by_socket.get(&id).into_iter().flatten() {

@@ -252,6 +252,7 @@ impl Daemon {
         let deadlines = [
             self.node.next_deadline(&self.hca),
             self.claims.next_deadline(),
+            self.clients.next_deadline(),
         ];
         let deadline = deadlines.into_iter().flatten().min()?;
         if deadline <= now && self.spinner.may_spin(now.as_nanos()) {

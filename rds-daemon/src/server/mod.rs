@@ -11,6 +11,7 @@ mod listener;
 mod mapped_file;
 mod network;
 mod peer_credentials;
+mod plain;
 mod resolver;
 mod state_dir;
 

@@ -3,6 +3,7 @@
 mod frame;
 mod info;
 mod message;
+pub mod plain;
 pub mod question;
 pub mod record;
 
