@@ -50,3 +50,17 @@ fn embedded_node_reaches_another_host() {
     let expected = format!("{} says: hello from an embedded node\n", host.server_addr());
     assert_eq!(greeted.text(), expected);
 }
+
+#[test]
+fn python_client_of_plain_frames_gets_its_answer_or_the_reason() {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/python/plain_client.py");
+    assert!(std::fs::read_to_string(script).unwrap().lines().count() < 50);
+    let (near, far) = (Host::start(), Host::start());
+    let _server = far.start_server();
+    let far_addr = far.config.addr.to_string();
+    let ask = |host, port| run(&mut near.command("python3", &[script, host, port, "hello"]));
+    assert_eq!(ask(&far_addr, "4000").succeeds().text(), "hello\n");
+    let refused = format!("datagram 0 to {far_addr}:4001: refused");
+    assert!(ask(&far_addr, "4001").exits(1).stderr.starts_with(&refused));
+    ask("0.0.0.0", "4000").exits(1).says(&["0.0.0.0"]);
+}

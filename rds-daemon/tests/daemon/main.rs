@@ -15,6 +15,7 @@ mod lifecycle;
 mod linux;
 mod linux_ib;
 mod lost_state;
+mod plain;
 mod restart;
 mod restart_under_load;
 mod roce;

@@ -55,8 +55,8 @@ pub(super) struct Connection {
     failure: Option<Failure>,
     /// Since when requests have waited for a client that reads nothing.
     unread_since: Option<Time>,
-    /// Since when nobody has been there to read.
-    deaf_since: Option<Time>,
+    /// When the client closed its end altogether.
+    gone_since: Option<Time>,
     busy_at: Time,
 }
 
@@ -69,7 +69,7 @@ impl Connection {
             socket: None,
             failure: None,
             unread_since: None,
-            deaf_since: None,
+            gone_since: None,
             busy_at: Time::ZERO,
         }
     }
@@ -86,7 +86,7 @@ impl Connection {
     }
 
     pub fn needs_clock(&self) -> bool {
-        self.unread_since.or(self.deaf_since).is_some()
+        self.unread_since.or(self.gone_since).is_some()
             || self.inflow.holds_spare_memory()
             || self.outflow.holds_spare_memory()
     }
@@ -109,7 +109,8 @@ impl Connection {
         }
         let mut wrote = self.outflow.write(&client.stream);
         if let Some(socket) = &mut self.socket {
-            if self.outflow.is_deaf {
+            if client.closing && self.outflow.is_deaf {
+                self.gone_since.get_or_insert(now);
                 socket.stop_holding_back();
             }
             if self.outflow.is_empty() && matches!(self.stage, Stage::Open | Stage::Flushing) {
@@ -233,8 +234,8 @@ impl Connection {
             return Err(Failure::new(Code::NotReading, text));
         }
         if let Some(socket) = &self.socket
-            && self.outflow.is_deaf
-            && now >= *self.deaf_since.get_or_insert(now) + socket.linger().max(MIN_DRAIN_TIME)
+            && let Some(gone_since) = self.gone_since
+            && now >= gone_since + socket.linger().max(MIN_DRAIN_TIME)
             && pause == Pause::AwaitsNode
         {
             let text = "its last requests found no room within its linger time, and are dropped";
@@ -246,7 +247,7 @@ impl Connection {
     fn stop_taking(&mut self, client: &Client, failure: Option<Failure>) {
         // A client that is blocked in a write gets EPIPE, and can then read why.
         let _ = client.stream.shutdown(Shutdown::Read);
-        (self.unread_since, self.deaf_since) = (None, None);
+        self.unread_since = None;
         (self.stage, self.failure) = (Stage::Flushing, failure);
     }
 
@@ -273,7 +274,7 @@ impl Connection {
             let taken = self.inflow.taken;
             self.outflow.answer(0, &Reply::Closed { code, taken }, text);
             // Nothing may follow that frame.
-            self.socket.iter_mut().for_each(Socket::stop_holding_back);
+            self.socket.iter_mut().for_each(Socket::abandon_flushes);
             self.stage = Stage::Parting;
         }
     }

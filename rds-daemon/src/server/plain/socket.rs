@@ -272,6 +272,7 @@ impl Socket {
     pub fn answer_flushes(&mut self, out: &mut Outflow) {
         // A later flush cannot end before an earlier one.
         while out.has_room_for_answers()
+            && !out.is_deaf
             && let Some((_, mark)) = self.flushes.first_mut()
             && mark.awaited(&self.memory).is_none()
         {
@@ -292,9 +293,12 @@ impl Socket {
         !self.flushes.is_empty()
     }
 
+    pub fn abandon_flushes(&mut self) {
+        self.flushes.clear();
+    }
+
     /// For a client that has gone: what it left in the Unix socket should wait in the store instead.
     pub fn stop_holding_back(&mut self) {
-        self.flushes.clear();
         self.sender.set_budget_bytes(layout::MAX_UNSETTLED_BYTES);
     }
 

@@ -4,6 +4,7 @@ mod child;
 mod host;
 pub mod ib_kernel;
 mod kernel;
+pub mod plain;
 mod poller;
 mod raw_client;
 mod sparse;
