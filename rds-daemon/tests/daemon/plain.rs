@@ -135,7 +135,7 @@ fn what_was_written_before_a_close_is_delivered_though_it_had_to_wait() {
 
 #[test]
 fn requests_of_a_closed_client_that_find_no_room_are_dropped_with_a_warning() {
-    let (host, dead) = (Host::killable(), Host::down());
+    let (host, dead) = (Host::up(), Host::down());
     let plain = PlainClient::bind(&host, PORT);
     plain.set(LINGER, 0);
     // One more destination than a socket may have.
