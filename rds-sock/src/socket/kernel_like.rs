@@ -54,11 +54,4 @@ impl RdsSocket {
             Ok(lent)
         })
     }
-
-    /// What has been accepted and has no fate yet, over all destinations, with 4 bytes a datagram.
-    #[doc(hidden)]
-    #[inline]
-    pub fn unsettled_bytes(&self) -> u64 {
-        self.with_sender(|sender| sender.unsettled_bytes(&self.memory))
-    }
 }

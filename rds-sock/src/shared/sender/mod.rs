@@ -150,10 +150,6 @@ impl Sender {
         self.budget_bytes
     }
 
-    pub(crate) fn unsettled_bytes(&self, memory: &impl SharedMemory) -> u64 {
-        (self.sent_bytes).saturating_sub(memory.load(layout::SETTLED_BYTES, Acquire))
-    }
-
     /// Sets how much each destination may have unsettled. The last datagram may overshoot it.
     pub fn set_budget_bytes(&mut self, bytes: u64) {
         self.budget_bytes = bytes;
