@@ -2,7 +2,8 @@
 //!
 //! - `echo-server` and `echo-client` use the host's `rdsd`;
 //! - `embedded-node` brings its own;
-//! - `replicated-cache` uses a service, a group and the cluster's events.
+//! - `replicated-cache` uses a service, a group and the cluster's events;
+//! - `lock-manager` uses tokio, typed messages and watches of sockets.
 
 use std::error::Error;
 use std::process::ExitCode;

@@ -2,6 +2,7 @@
 
 mod cache;
 mod echo;
+mod locks;
 
 use std::process::Command;
 use std::thread::{self, JoinHandle};
