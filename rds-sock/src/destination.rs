@@ -17,6 +17,21 @@ use crate::{Error, Result};
 /// A host name is looked up at every call, which blocks. To send often, look it up once with
 /// [`RdsSocket::resolve`](crate::RdsSocket::resolve) or [`RdsSocket::connect`](crate::RdsSocket::connect).
 /// A service or a group is looked up when first used, and again only when it has changed.
+///
+/// ```
+/// # use rds_sock::RdsSocket;
+/// # test_daemon::run(|| {
+/// # let socket = RdsSocket::bind(4000)?;
+/// # let addr = socket.local_addr();
+/// # socket.register_service("ledger")?;
+/// # socket.join_group("news")?;
+/// socket.send_to(b"hello", (addr.ip(), 4000))?;
+/// socket.send_to(b"hello", format!("{}:4000", addr.ip()))?;
+/// socket.send_to(b"hello", "service/ledger")?;
+/// socket.send_to(b"hello", "group/news")?;
+/// socket.flush()?;
+/// # Ok(()) });
+/// ```
 pub trait ToDestination: sealed::Resolve {}
 
 impl<T: sealed::Resolve + ?Sized> ToDestination for T {}

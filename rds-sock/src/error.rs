@@ -12,12 +12,34 @@ use crate::Report;
 use crate::shared::layout::{MAX_UNREAD_EVENTS, MAX_UNREAD_REPORTS, MAX_WATCHES};
 
 /// The result of a socket call.
+///
+/// ```
+/// # use rds_sock::RdsSocket;
+/// # test_daemon::run(|| {
+/// fn greet(socket: &RdsSocket) -> rds_sock::Result<()> {
+///     socket.send_to(b"hello", socket.local_addr())?;
+///     socket.flush()
+/// }
+/// greet(&RdsSocket::bind(0)?)?;
+/// # Ok(()) });
+/// ```
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// Why a call failed. A send that fails has sent nothing, and a receive that fails has taken nothing,
 /// but for [`Undecodable`](Self::Undecodable).
 ///
 /// It converts into an [`io::Error`] of the same [`kind`](Self::kind).
+///
+/// ```
+/// # use rds_sock::{Error, RdsSocket};
+/// # test_daemon::run(|| {
+/// # let socket = RdsSocket::bind(4000)?;
+/// # let addr = socket.local_addr();
+/// let error = socket.send_to(&vec![0; 2 << 20], addr).unwrap_err();
+/// assert!(matches!(error, Error::TooLarge(_)));
+/// assert_eq!(std::io::Error::from(error).kind(), std::io::ErrorKind::InvalidInput);
+/// # Ok(()) });
+/// ```
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Error {
@@ -155,6 +177,11 @@ pub enum Error {
 
 impl Error {
     /// The nearest standard kind. Both `Congested` and `WouldBlock` are [`ErrorKind::WouldBlock`].
+    ///
+    /// ```
+    /// # use rds_sock::Error;
+    /// assert_eq!(Error::TimedOut(None).kind(), std::io::ErrorKind::TimedOut);
+    /// ```
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::NoDaemon { cause, .. } | Self::Io(cause) => cause.kind(),
@@ -194,6 +221,11 @@ impl Error {
     }
 
     /// What failed, and why.
+    ///
+    /// ```
+    /// # use rds_sock::Error;
+    /// assert_eq!(Error::NotConnected.problem(), "the socket has no default destination");
+    /// ```
     pub fn problem(&self) -> String {
         match self {
             Self::NoDaemon { paths, cause } => {
@@ -292,6 +324,11 @@ impl Error {
     }
 
     /// What to try, where there is something.
+    ///
+    /// ```
+    /// # use rds_sock::Error;
+    /// assert_eq!(Error::NotConnected.hint().unwrap(), "call `connect` first, or use `send_to`");
+    /// ```
     pub fn hint(&self) -> Option<String> {
         let hint = match self {
             Self::NoDaemon { cause, .. } if cause.kind() == ErrorKind::PermissionDenied => {

@@ -7,6 +7,20 @@ use rds_proto::datagram::SocketId;
 use rds_proto::local::record::EventRecord;
 
 /// News of something that a socket watches, or holds.
+///
+/// ```
+/// # use rds_sock::{Event, RdsSocket, Received};
+/// # test_daemon::run(|| {
+/// # let socket = RdsSocket::bind(4000)?;
+/// # let addr = socket.local_addr();
+/// socket.watch_peer(addr.ip())?;
+/// match socket.receive(&mut [])? {
+///     Received::Event(Event::PeerUp(host)) => println!("{host} answers"),
+///     Received::Event(Event::PeerDown(host)) => println!("{host} may be down"),
+///     _ => {}
+/// }
+/// # Ok(()) });
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Event {
@@ -67,6 +81,19 @@ impl Event {
 }
 
 /// What [`RdsSocket::receive`](crate::RdsSocket::receive) found.
+///
+/// ```
+/// # use rds_sock::{RdsSocket, Received};
+/// # test_daemon::run(|| {
+/// # let socket = RdsSocket::bind(4000)?;
+/// # let addr = socket.local_addr();
+/// # socket.send_to(b"hello", addr)?;
+/// let mut buf = [0; 1024];
+/// if let Received::Datagram { len, group: None, .. } = socket.receive(&mut buf)? {
+///     assert_eq!(&buf[..len], b"hello");
+/// }
+/// # Ok(()) });
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Received {
     /// A datagram, now in the caller's buffer.

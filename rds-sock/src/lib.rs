@@ -3,18 +3,26 @@
 //! An [`RdsSocket`] attaches to its host's daemon, `rdsd`, and sends datagrams of up to 1 MiB to any
 //! `host:port` in the cluster. Each is delivered once and in order, or reported to its sender.
 //!
-//! ```no_run
+//! ```
+//! # test_daemon::run(|| {
 //! use rds_sock::RdsSocket;
 //!
 //! let socket = RdsSocket::bind(4000)?;
-//! socket.send_to(b"lock page 17", "192.0.2.2:4000")?;
+//! # socket.register_service("locks")?;
+//! socket.send_to(b"lock page 17", "service/locks")?;
 //! socket.flush()?; // All delivered, or the error says which was not, and why.
 //!
 //! let mut buf = [0; 1024];
 //! let (len, from) = socket.recv_from(&mut buf)?;
 //! println!("{len} bytes from {from}");
-//! # Ok::<(), rds_sock::Error>(())
+//! # Ok(()) });
 //! ```
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `tokio` | `tokio::RdsSocket`, the same socket for async tasks |
+//! | `mio` | mio's `Source` for [`RdsSocket`] |
+//! | `serde` | Typed messages on both sockets, and the module `message` |
 
 #![warn(missing_docs)]
 

@@ -21,6 +21,11 @@ use crate::{DatagramId, Error, MAX_DATAGRAM_BYTES, RdsSocket, Result, SendOption
 const MAX_CAUSE_CHARS: usize = 200;
 
 /// The datagram for `message`. It fails with [`Error::TooLarge`] or [`Error::Unencodable`].
+///
+/// ```
+/// assert_eq!(rds_sock::message::encode(&("page", 17))?, b"\x82\x64page\x11");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn encode<T: Serialize + ?Sized>(message: &T) -> Result<Vec<u8>> {
     let payload = cbor4ii::serde::to_vec(Vec::with_capacity(128), &message)
         .map_err(|cause| Error::Unencodable(cause.to_string()))?;
@@ -32,6 +37,13 @@ pub fn encode<T: Serialize + ?Sized>(message: &T) -> Result<Vec<u8>> {
 
 /// The message in `payload`, which must hold nothing else. `from` is the sender, for
 /// [`Error::Undecodable`] to name.
+///
+/// ```
+/// # let from = "192.0.2.7:4000".parse()?;
+/// let (kind, number): (&str, u32) = rds_sock::message::decode(b"\x82\x64page\x11", from)?;
+/// assert_eq!((kind, number), ("page", 17));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn decode<'a, T: Deserialize<'a>>(payload: &'a [u8], from: SocketAddr) -> Result<T> {
     let mut decoder = Deserializer::new(SliceReader::new(payload));
     let cause = match T::deserialize(&mut decoder) {
@@ -72,6 +84,19 @@ fn explain<E: std::fmt::Debug>(cause: &cbor4ii::core::dec::Error<E>) -> String {
 
 impl RdsSocket {
     /// Sends a [typed message](crate::message), as [`send_with`](Self::send_with) would its bytes.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// #[derive(serde::Serialize)]
+    /// struct Debit { account: u32, cents: u64 }
+    ///
+    /// socket.send_message(&Debit { account: 7, cents: 4000 }, addr)?;
+    /// # assert_eq!(socket.recv(&mut [0; 64])?, 19);
+    /// # Ok(()) });
+    /// ```
     pub fn send_message<T: Serialize + ?Sized>(
         &self,
         message: &T,
@@ -84,6 +109,19 @@ impl RdsSocket {
     ///
     /// A datagram that is no `T` gives [`Error::Undecodable`], and **is taken**, so the next call
     /// gets the next one.
+    ///
+    /// ```
+    /// # use rds_sock::{Error, RdsSocket};
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// socket.send_message("no number", addr)?;
+    /// socket.send_message(&17, addr)?;
+    /// let outcome = socket.recv_message::<u32>();
+    /// assert!(matches!(outcome, Err(Error::Undecodable { from, .. }) if from == addr));
+    /// assert_eq!(socket.recv_message::<u32>()?, (17, addr));
+    /// # Ok(()) });
+    /// ```
     pub fn recv_message<T: DeserializeOwned>(&self) -> Result<(T, SocketAddr)> {
         self.recv_in_place(|payload, from| Ok((decode(payload, from)?, from)))?
     }
@@ -92,6 +130,19 @@ impl RdsSocket {
 #[cfg(feature = "tokio")]
 impl crate::tokio::RdsSocket {
     /// Sends a [typed message](crate::message), as [`send_with`](Self::send_with) would its bytes.
+    ///
+    /// ```
+    /// # use rds_sock::tokio::RdsSocket;
+    /// # test_daemon::run_async(async {
+    /// # let socket = RdsSocket::bind(4000).await?;
+    /// # let addr = socket.local_addr();
+    /// #[derive(serde::Serialize)]
+    /// struct Debit { account: u32, cents: u64 }
+    ///
+    /// socket.send_message(&Debit { account: 7, cents: 4000 }, addr).await?;
+    /// # assert_eq!(socket.recv(&mut [0; 64]).await?, 19);
+    /// # Ok(()) });
+    /// ```
     pub async fn send_message<T: Serialize + ?Sized>(
         &self,
         message: &T,
@@ -106,6 +157,19 @@ impl crate::tokio::RdsSocket {
     ///
     /// A datagram that is no `T` gives [`Error::Undecodable`], and **is taken**, so the next call
     /// gets the next one.
+    ///
+    /// ```
+    /// # use rds_sock::{Error, tokio::RdsSocket};
+    /// # test_daemon::run_async(async {
+    /// # let socket = RdsSocket::bind(4000).await?;
+    /// # let addr = socket.local_addr();
+    /// socket.send_message("no number", addr).await?;
+    /// socket.send_message(&17, addr).await?;
+    /// let outcome = socket.recv_message::<u32>().await;
+    /// assert!(matches!(outcome, Err(Error::Undecodable { from, .. }) if from == addr));
+    /// assert_eq!(socket.recv_message::<u32>().await?, (17, addr));
+    /// # Ok(()) });
+    /// ```
     pub async fn recv_message<T: DeserializeOwned>(&self) -> Result<(T, SocketAddr)> {
         self.recv_in_place(|payload, from| Ok((decode(payload, from)?, from)))
             .await?

@@ -10,6 +10,17 @@ use rds_proto::datagram::Fate;
 use rds_proto::local::record::ReportRecord;
 
 /// Names one datagram that a socket sent.
+///
+/// ```
+/// # use rds_sock::{RdsSocket, SendOptions};
+/// # test_daemon::run(|| {
+/// # let socket = RdsSocket::bind(4000)?;
+/// # let addr = socket.local_addr();
+/// let id = socket.send_with(b"hello", addr, SendOptions::new())?;
+/// let unconfirmed = std::collections::HashMap::from([(id, "a greeting")]);
+/// assert!(unconfirmed.contains_key(&id));
+/// # Ok(()) });
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DatagramId {
     destination: SocketAddr,
@@ -25,18 +36,51 @@ impl DatagramId {
     }
 
     /// Where it was sent.
+    ///
+    /// ```
+    /// # use rds_sock::{RdsSocket, SendOptions};
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// let id = socket.send_with(b"hello", addr, SendOptions::new())?;
+    /// assert_eq!(id.destination(), addr);
+    /// # Ok(()) });
+    /// ```
     pub fn destination(&self) -> SocketAddr {
         self.destination
     }
 
     /// Rises with each datagram to the same destination, usually by one. Datagrams to different
     /// destinations may have the same number.
+    ///
+    /// ```
+    /// # use rds_sock::{RdsSocket, SendOptions};
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// let id = socket.send_with(b"hello", addr, SendOptions::new())?;
+    /// let next = socket.send_with(b"again", addr, SendOptions::new())?;
+    /// assert!(next.sequence() > id.sequence());
+    /// # Ok(()) });
+    /// ```
     pub fn sequence(&self) -> u64 {
         self.sequence
     }
 }
 
 /// The common fate of one or more datagrams in a row to one destination.
+///
+/// ```
+/// # use rds_sock::{Error, Fate, RdsSocket, Refusal};
+/// # test_daemon::run(|| {
+/// # let socket = RdsSocket::bind(4000)?;
+/// let nobody = (socket.local_addr().ip(), 9);
+/// socket.send_to(b"hello", nobody)?;
+/// let Err(Error::Undelivered(reports)) = socket.flush() else { panic!() };
+/// assert_eq!(reports[0].fate(), Fate::Refused(Refusal::NoSocket));
+/// eprintln!("{}", reports[0]);
+/// # Ok(()) });
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Report {
     destination: SocketAddr,
@@ -47,32 +91,105 @@ pub struct Report {
 
 impl Report {
     /// Where they were sent.
+    ///
+    /// ```
+    /// # use rds_sock::{Error, RdsSocket, SendOptions};
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let nobody = (socket.local_addr().ip(), 9);
+    /// # let id = socket.send_with(b"hello", nobody, SendOptions::new())?;
+    /// # let Err(Error::Undelivered(reports)) = socket.flush() else { panic!() };
+    /// # let report = &reports[0];
+    /// assert_eq!(report.destination(), id.destination());
+    /// # Ok(()) });
+    /// ```
     pub fn destination(&self) -> SocketAddr {
         self.destination
     }
 
     /// If they were sent to a group: the member host that this is about. The other members got
     /// them, or have reports of their own. `None` means every member.
+    ///
+    /// ```
+    /// # use rds_sock::{Error, RdsSocket, SendOptions};
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let nobody = (socket.local_addr().ip(), 9);
+    /// # let id = socket.send_with(b"hello", nobody, SendOptions::new())?;
+    /// # let Err(Error::Undelivered(reports)) = socket.flush() else { panic!() };
+    /// # let report = &reports[0];
+    /// assert_eq!(report.member(), None); // It was not sent to a group.
+    /// # Ok(()) });
+    /// ```
     pub fn member(&self) -> Option<IpAddr> {
         self.member
     }
 
     /// What became of them.
+    ///
+    /// ```
+    /// # use rds_sock::{Error, Fate, RdsSocket, SendOptions};
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let nobody = (socket.local_addr().ip(), 9);
+    /// # let id = socket.send_with(b"hello", nobody, SendOptions::new())?;
+    /// # let Err(Error::Undelivered(reports)) = socket.flush() else { panic!() };
+    /// # let report = &reports[0];
+    /// let may_have_arrived = report.fate() == Fate::Unknown;
+    /// # assert!(!may_have_arrived);
+    /// # Ok(()) });
+    /// ```
     pub fn fate(&self) -> Fate {
         self.fate
     }
 
     /// How many they are.
+    ///
+    /// ```
+    /// # use rds_sock::{Error, RdsSocket, SendOptions};
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let nobody = (socket.local_addr().ip(), 9);
+    /// # let id = socket.send_with(b"hello", nobody, SendOptions::new())?;
+    /// # let Err(Error::Undelivered(reports)) = socket.flush() else { panic!() };
+    /// # let report = &reports[0];
+    /// assert_eq!(report.count(), report.ids().count() as u64);
+    /// # Ok(()) });
+    /// ```
     pub fn count(&self) -> u64 {
         self.sequences.end - self.sequences.start
     }
 
     /// Whether `id` is one of them.
+    ///
+    /// ```
+    /// # use rds_sock::{Error, RdsSocket, SendOptions};
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let nobody = (socket.local_addr().ip(), 9);
+    /// # let id = socket.send_with(b"hello", nobody, SendOptions::new())?;
+    /// # let Err(Error::Undelivered(reports)) = socket.flush() else { panic!() };
+    /// # let report = &reports[0];
+    /// assert!(report.covers(id));
+    /// # Ok(()) });
+    /// ```
     pub fn covers(&self, id: DatagramId) -> bool {
         id.destination == self.destination && self.sequences.contains(&id.sequence)
     }
 
     /// Their ids, in the order sent.
+    ///
+    /// ```
+    /// # use rds_sock::{Error, RdsSocket, SendOptions};
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let nobody = (socket.local_addr().ip(), 9);
+    /// # let id = socket.send_with(b"hello", nobody, SendOptions::new())?;
+    /// # let Err(Error::Undelivered(reports)) = socket.flush() else { panic!() };
+    /// # let report = &reports[0];
+    /// assert_eq!(report.ids().collect::<Vec<_>>(), [id]);
+    /// # Ok(()) });
+    /// ```
     pub fn ids(&self) -> impl Iterator<Item = DatagramId> + use<> {
         let destination = self.destination;
         self.sequences.clone().map(move |sequence| DatagramId {

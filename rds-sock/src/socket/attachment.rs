@@ -101,6 +101,13 @@ impl RdsSocket {
     ///
     /// While it has none, because `rdsd` is being restarted, calls wait or would block. The socket
     /// attaches to the next daemon during any call that waits or finds nothing.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// assert!(RdsSocket::bind(0)?.is_attached());
+    /// # Ok(()) });
+    /// ```
     #[inline]
     pub fn is_attached(&self) -> bool {
         !self.doorbell.is_hung_up() && self.lifeline.is_held()

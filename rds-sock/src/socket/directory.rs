@@ -37,12 +37,32 @@ impl RdsSocket {
     ///
     /// Like [`join_group`](Self::join_group), it waits even on a non-blocking socket, for at most
     /// the write timeout. After a timeout it may still take effect.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// socket.register_service("ledger")?;
+    /// RdsSocket::bind(0)?.send_to(b"hello", "service/ledger")?;
+    /// # assert_eq!(socket.recv(&mut [0; 16])?, 5);
+    /// # Ok(()) });
+    /// ```
     pub fn register_service(&self, name: &str) -> Result<()> {
         let name = parse_name(name)?;
         self.hold(Holding::Service { name })
     }
 
     /// Gives up a name, if this socket has it.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// socket.register_service("ledger")?;
+    /// socket.unregister_service("ledger")?;
+    /// RdsSocket::bind(0)?.register_service("ledger")?;
+    /// # Ok(()) });
+    /// ```
     pub fn unregister_service(&self, name: &str) -> Result<()> {
         let name = parse_name(name)?;
         self.release(Holding::Service { name })
@@ -53,6 +73,16 @@ impl RdsSocket {
     /// It returns once every live host that sends to the group knows. From then on the socket gets
     /// each datagram for `group/NAME` once and in its sender's order, its own included. If it may
     /// have missed any, a [`Gap`](crate::Event::Gap) comes before that sender's next.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// let news = socket.join_group("news")?;
+    /// socket.send_to(b"hello", news)?; // Or to "group/news".
+    /// assert_eq!(socket.recv(&mut [0; 16])?, 5);
+    /// # Ok(()) });
+    /// ```
     pub fn join_group(&self, group: &str) -> Result<Group> {
         let group = parse_name(group)?;
         self.hold(Holding::Membership { group })?;
@@ -60,6 +90,17 @@ impl RdsSocket {
     }
 
     /// Leaves a group, if this socket is in it. What is queued already can still be read.
+    ///
+    /// ```
+    /// # use rds_sock::{Error, RdsSocket};
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// socket.join_group("news")?;
+    /// socket.leave_group("news")?;
+    /// let outcome = socket.send_to(b"hello", "group/news");
+    /// assert!(matches!(outcome, Err(Error::EmptyGroup(_))));
+    /// # Ok(()) });
+    /// ```
     pub fn leave_group(&self, group: &str) -> Result<()> {
         let group = parse_name(group)?;
         self.release(Holding::Membership { group })
@@ -69,6 +110,17 @@ impl RdsSocket {
     /// created or deleted; or ends that. Only changes are told, so ask a
     /// [`Cluster`](crate::Cluster) afterwards how things stand. With no master it succeeds too, and
     /// [`Missed`](crate::Event::Missed) says when there is one to ask.
+    ///
+    /// ```
+    /// # use rds_sock::{Event, RdsSocket, Received};
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # socket.register_service("once-there-is-a-master")?;
+    /// socket.watch_cluster(true)?;
+    /// let news = socket.join_group("news")?;
+    /// while socket.receive(&mut [])? != Received::Event(Event::GroupCreated(news)) {}
+    /// # Ok(()) });
+    /// ```
     pub fn watch_cluster(&self, wanted: bool) -> Result<()> {
         if wanted {
             self.hold(Holding::Notices)

@@ -66,6 +66,22 @@ use crate::{DaemonClient, Error, Result, ToDestination};
 /// # Closing
 ///
 /// Dropping the socket is [`close`](Self::close): what it sent is still delivered.
+///
+/// # Example
+///
+/// ```
+/// # use rds_sock::RdsSocket;
+/// # test_daemon::run(|| {
+/// let server = RdsSocket::bind(4000)?;
+/// let client = RdsSocket::bind(0)?;
+/// client.send_to(b"ping", server.local_addr())?;
+///
+/// let mut buf = [0; 1024];
+/// let (len, from) = server.recv_from(&mut buf)?;
+/// server.send_to(&buf[..len], from)?;
+/// assert_eq!(client.recv(&mut buf)?, 4);
+/// # Ok(()) });
+/// ```
 #[derive(Debug)]
 pub struct RdsSocket {
     addr: SocketAddr,
@@ -98,11 +114,30 @@ impl RdsSocket {
     ///
     /// The daemon is the one at `$RDS_SOCKET` if that is set, else this user's own, else the
     /// system's. RDS ports are apart from those of TCP and UDP.
+    ///
+    /// ```
+    /// # use rds_sock::{Error, RdsSocket};
+    /// # test_daemon::run(|| {
+    /// let server = RdsSocket::bind(4000)?;
+    /// let client = RdsSocket::bind(0)?;
+    /// assert_ne!(client.local_addr(), server.local_addr());
+    /// assert!(matches!(RdsSocket::bind(4000), Err(Error::PortInUse { .. })));
+    /// # Ok(()) });
+    /// ```
     pub fn bind(port: u16) -> Result<Self> {
         Self::bind_through(DaemonClient::connect(None)?, port)
     }
 
     /// Binds `port` on the daemon whose Unix socket is at `daemon`.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let path = std::env::var("RDS_SOCKET")?;
+    /// let socket = RdsSocket::bind_at(path, 4000)?; // Such as "/run/rds/rds.sock".
+    /// assert!(socket.is_attached());
+    /// # Ok(()) });
+    /// ```
     pub fn bind_at(daemon: impl AsRef<Path>, port: u16) -> Result<Self> {
         Self::bind_through(DaemonClient::connect(Some(daemon.as_ref()))?, port)
     }
@@ -159,11 +194,29 @@ impl RdsSocket {
     }
 
     /// The node's address and this socket's port.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// let socket = RdsSocket::bind(4000)?;
+    /// assert_eq!(socket.local_addr().port(), 4000);
+    /// # Ok(()) });
+    /// ```
     pub fn local_addr(&self) -> SocketAddr {
         self.addr
     }
 
     /// This bind's id, which receivers see. It changes only if the daemon loses its state.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// let first = RdsSocket::bind(4000)?;
+    /// let old_id = first.id();
+    /// first.close()?;
+    /// assert_ne!(RdsSocket::bind(4000)?.id(), old_id);
+    /// # Ok(()) });
+    /// ```
     pub fn id(&self) -> SocketId {
         SocketId::from_bits(self.id.load(Relaxed))
     }
@@ -173,6 +226,15 @@ impl RdsSocket {
     /// For a service that is its holder's, which may take a wait even on a non-blocking socket. A
     /// send to that address does not follow the name, and is not pinned to the holder. For a group
     /// it is [`Mgid::addr`](crate::Mgid::addr), whether the group has members or not.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// socket.register_service("ledger")?;
+    /// assert_eq!(socket.resolve("service/ledger")?, socket.local_addr());
+    /// # Ok(()) });
+    /// ```
     #[inline]
     pub fn resolve(&self, destination: impl ToDestination) -> Result<SocketAddr> {
         self.address_of(destination.resolve(self.addr.ip())?)
@@ -191,6 +253,17 @@ impl RdsSocket {
 
     /// Sets where [`send`](Self::send) sends. As in Linux's RDS, nothing is sent, and datagrams
     /// from other addresses still arrive. A service is followed when it moves.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// socket.connect(addr)?;
+    /// socket.send(b"hello")?;
+    /// # assert_eq!(socket.recv(&mut [0; 16])?, 5);
+    /// # Ok(()) });
+    /// ```
     pub fn connect(&self, destination: impl ToDestination) -> Result<()> {
         self.check_process()?;
         *lock(&self.default_destination) = Some(destination.resolve(self.addr.ip())?);
@@ -198,6 +271,17 @@ impl RdsSocket {
     }
 
     /// The address of the destination that [`connect`](Self::connect) set.
+    ///
+    /// ```
+    /// # use rds_sock::{Error, RdsSocket};
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// assert!(matches!(socket.peer_addr(), Err(Error::NotConnected)));
+    /// socket.connect(addr)?;
+    /// assert_eq!(socket.peer_addr()?, addr);
+    /// # Ok(()) });
+    /// ```
     pub fn peer_addr(&self) -> Result<SocketAddr> {
         self.address_of(self.connected_target()?)
     }
@@ -210,6 +294,15 @@ impl RdsSocket {
 
     /// Makes sends and receives fail with [`Error::Congested`] or [`Error::WouldBlock`] where they
     /// would wait.
+    ///
+    /// ```
+    /// # use rds_sock::{Error, RdsSocket};
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// socket.set_nonblocking(true)?;
+    /// assert!(matches!(socket.recv(&mut [0; 16]), Err(Error::WouldBlock)));
+    /// # Ok(()) });
+    /// ```
     pub fn set_nonblocking(&self, nonblocking: bool) -> Result<()> {
         self.check_process()?;
         self.nonblocking.store(nonblocking, Relaxed);
@@ -217,33 +310,92 @@ impl RdsSocket {
     }
 
     /// Limits how long a receive waits. `None`, the default, is for ever.
+    ///
+    /// ```
+    /// # use rds_sock::{Error, RdsSocket};
+    /// # use std::time::Duration;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// socket.set_read_timeout(Some(Duration::from_millis(1)))?;
+    /// assert!(matches!(socket.recv(&mut [0; 16]), Err(Error::TimedOut(_))));
+    /// # Ok(()) });
+    /// ```
     pub fn set_read_timeout(&self, timeout: Option<Duration>) -> Result<()> {
         self.set_duration(&self.read_timeout, timeout)
     }
 
     /// How long a receive waits.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// assert_eq!(socket.read_timeout(), None);
+    /// # Ok(()) });
+    /// ```
     pub fn read_timeout(&self) -> Option<Duration> {
         self.read_timeout.get()
     }
 
     /// Limits how long a send waits for room, and a flush for delivery. `None`, the default, is for
     /// ever.
+    ///
+    /// ```
+    /// # use rds_sock::{Error, RdsSocket};
+    /// # use std::time::Duration;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// # socket.set_send_buffer_size(4096)?;
+    /// # socket.set_recv_buffer_size(4096)?;
+    /// socket.set_write_timeout(Some(Duration::from_millis(1)))?;
+    /// // Nobody reads at `addr`.
+    /// let error = std::iter::repeat_with(|| socket.send_to(&[0; 4096], addr)).find_map(Result::err);
+    /// assert!(matches!(error, Some(Error::TimedOut(_))));
+    /// # Ok(()) });
+    /// ```
     pub fn set_write_timeout(&self, timeout: Option<Duration>) -> Result<()> {
         self.set_duration(&self.write_timeout, timeout)
     }
 
     /// How long a send or a flush waits.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// assert_eq!(socket.write_timeout(), None);
+    /// # Ok(()) });
+    /// ```
     pub fn write_timeout(&self) -> Option<Duration> {
         self.write_timeout.get()
     }
 
     /// Gives each later datagram a deadline, this long after its send. If it is not delivered by
     /// then it is reported. With `None`, the default, datagrams wait while the socket is open.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # use std::time::Duration;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// socket.set_time_to_live(Some(Duration::from_secs(5)))?;
+    /// assert_eq!(socket.time_to_live(), Some(Duration::from_secs(5)));
+    /// # Ok(()) });
+    /// ```
     pub fn set_time_to_live(&self, time_to_live: Option<Duration>) -> Result<()> {
         self.set_duration(&self.time_to_live, time_to_live)
     }
 
     /// How long a datagram has to be delivered.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// assert_eq!(socket.time_to_live(), None);
+    /// # Ok(()) });
+    /// ```
     pub fn time_to_live(&self) -> Option<Duration> {
         self.time_to_live.get()
     }
@@ -256,6 +408,16 @@ impl RdsSocket {
 
     /// Sets how long undelivered datagrams live on after the socket closes or its process dies: 60
     /// seconds by default, and at most a day.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # use std::time::Duration;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// socket.set_linger(Duration::from_secs(600))?;
+    /// assert_eq!(socket.linger().as_secs(), 600);
+    /// # Ok(()) });
+    /// ```
     pub fn set_linger(&self, linger: Duration) -> Result<()> {
         self.check_process()?;
         if linger > layout::MAX_LINGER {
@@ -270,12 +432,29 @@ impl RdsSocket {
     }
 
     /// How long undelivered datagrams live on after a close.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// assert_eq!(socket.linger().as_secs(), 60);
+    /// # Ok(()) });
+    /// ```
     pub fn linger(&self) -> Duration {
         Duration::from_millis(self.memory.load(layout::LINGER_MS, Relaxed))
     }
 
     /// Sets how many bytes may be on their way to **each** destination before a send to it waits:
     /// 4 MiB by default, from 4 KiB to 64 MiB. A datagram of any legal size can always be sent.
+    ///
+    /// ```
+    /// # use rds_sock::{Error, RdsSocket};
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// socket.set_send_buffer_size(16 << 20)?;
+    /// assert!(matches!(socket.set_send_buffer_size(1), Err(Error::InvalidOption(_))));
+    /// # Ok(()) });
+    /// ```
     pub fn set_send_buffer_size(&self, bytes: usize) -> Result<()> {
         let bytes = self.check_buffer_size(bytes)?;
         self.with_sender(|sender| {
@@ -288,6 +467,14 @@ impl RdsSocket {
     }
 
     /// How many bytes may be on their way to each destination.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// assert_eq!(socket.send_buffer_size()?, 4 << 20);
+    /// # Ok(()) });
+    /// ```
     pub fn send_buffer_size(&self) -> Result<usize> {
         self.check_process()?;
         Ok(self.with_sender(|sender| sender.budget_bytes()) as usize)
@@ -295,6 +482,15 @@ impl RdsSocket {
 
     /// Sets how many unread bytes make this port congested, which holds its senders back: 4 MiB by
     /// default, from 4 KiB to 64 MiB. What they already had credit for still arrives.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// socket.set_recv_buffer_size(64 << 10)?;
+    /// assert_eq!(socket.recv_buffer_size()?, 64 << 10);
+    /// # Ok(()) });
+    /// ```
     pub fn set_recv_buffer_size(&self, bytes: usize) -> Result<()> {
         self.memory.store(
             layout::RECEIVE_BUFFER,
@@ -306,6 +502,14 @@ impl RdsSocket {
     }
 
     /// How many unread bytes make this port congested.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// assert_eq!(socket.recv_buffer_size()?, 4 << 20);
+    /// # Ok(()) });
+    /// ```
     pub fn recv_buffer_size(&self) -> Result<usize> {
         self.check_process()?;
         Ok(self.memory.load(layout::RECEIVE_BUFFER, Relaxed) as usize)
@@ -326,6 +530,18 @@ impl RdsSocket {
     /// It waits until the daemon has stored all that was sent, for at most the linger time. Those
     /// datagrams then have the linger time to be delivered, and the daemon logs any that fail. To
     /// learn their fate yourself, [`flush`](Self::flush) first.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// let client = RdsSocket::bind(0)?;
+    /// client.send_to(b"goodbye", addr)?;
+    /// client.close()?;
+    /// assert_eq!(socket.recv(&mut [0; 16])?, 7);
+    /// # Ok(()) });
+    /// ```
     pub fn close(mut self) -> Result<()> {
         self.shut_down()
     }

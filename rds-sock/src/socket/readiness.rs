@@ -173,6 +173,22 @@ impl RdsSocket {
     ///
     /// The descriptor stays readable until each such destination is taken here, or sent to. The
     /// socket's own address also stands for a service or a group that has been looked up, or moved.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # use std::time::Duration;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// # socket.set_send_buffer_size(4096)?;
+    /// # socket.set_recv_buffer_size(4096)?;
+    /// socket.set_nonblocking(true)?;
+    /// while socket.send_to(&[0; 4096], addr).is_ok() {}
+    /// # while socket.flush_timeout(Duration::ZERO).is_err() { let _ = socket.recv(&mut [0; 4096]); }
+    /// // Once the receiver has caught up, the descriptor is readable, and:
+    /// assert_eq!(socket.take_room()?, Some(addr));
+    /// # Ok(()) });
+    /// ```
     pub fn take_room(&self) -> Result<Option<SocketAddr>> {
         self.check_process()?;
         self.reattach()?;
@@ -296,6 +312,23 @@ impl AsRawFd for RdsSocket {
 /// With the feature `mio`. Whatever the interests, the socket is registered as **readable**, which
 /// is how it tells of room to send too. Make it [non-blocking](RdsSocket::set_nonblocking), and at
 /// each event receive, take reports and take room until each finds nothing.
+///
+/// ```
+/// # use rds_sock::{Error, RdsSocket};
+/// # test_daemon::run(|| {
+/// let mut socket = RdsSocket::bind(4000)?;
+/// socket.set_nonblocking(true)?;
+/// let mut poll = mio::Poll::new()?;
+/// poll.registry().register(&mut socket, mio::Token(0), mio::Interest::READABLE)?;
+/// # socket.send_to(b"hello", socket.local_addr())?;
+///
+/// let (mut events, mut buf) = (mio::Events::with_capacity(16), [0; 1024]);
+/// while let Err(Error::WouldBlock) = socket.recv(&mut buf) {
+///     poll.poll(&mut events, None)?;
+/// }
+/// assert!(buf.starts_with(b"hello"));
+/// # Ok(()) });
+/// ```
 #[cfg(feature = "mio")]
 impl mio::event::Source for RdsSocket {
     fn register(

@@ -89,6 +89,18 @@ impl RdsSocket {
     ///
     /// It never truncates: a datagram that does not fit stays queued, and the error gives its
     /// length. Events that come before it are kept for [`take_event`](Self::take_event).
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// # socket.send_to(b"hello", addr)?;
+    /// let mut buf = [0; 1024];
+    /// let (len, from) = socket.recv_from(&mut buf)?;
+    /// assert_eq!((&buf[..len], from), (&b"hello"[..], addr));
+    /// # Ok(()) });
+    /// ```
     #[inline]
     pub fn recv_from(&self, buf: &mut [u8]) -> Result<(usize, SocketAddr)> {
         self.await_input(Self::read_patience, |inbox| {
@@ -97,6 +109,14 @@ impl RdsSocket {
     }
 
     /// Like [`recv_from`](Self::recv_from), but it never waits.
+    ///
+    /// ```
+    /// # use rds_sock::{Error, RdsSocket};
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// assert!(matches!(socket.try_recv_from(&mut [0; 16]), Err(Error::WouldBlock)));
+    /// # Ok(()) });
+    /// ```
     pub fn try_recv_from(&self, buf: &mut [u8]) -> Result<(usize, SocketAddr)> {
         self.await_input(
             |_| Patience::None,
@@ -105,12 +125,35 @@ impl RdsSocket {
     }
 
     /// Like [`recv_from`](Self::recv_from), without the sender.
+    ///
+    /// ```
+    /// # use rds_sock::{Error, RdsSocket};
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// # socket.send_to(b"hello", addr)?;
+    /// let outcome = socket.recv(&mut [0; 2]);
+    /// assert!(matches!(outcome, Err(Error::BufferTooSmall { needed: 5, .. })));
+    /// assert_eq!(socket.recv(&mut [0; 5])?, 5);
+    /// # Ok(()) });
+    /// ```
     #[inline]
     pub fn recv(&self, buf: &mut [u8]) -> Result<usize> {
         Ok(self.recv_from(buf)?.0)
     }
 
     /// Like [`recv_from`](Self::recv_from), but the datagram stays queued.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// # socket.send_to(b"hello", addr)?;
+    /// let mut buf = [0; 16];
+    /// assert_eq!(socket.peek_from(&mut buf)?, socket.recv_from(&mut buf)?);
+    /// # Ok(()) });
+    /// ```
     pub fn peek_from(&self, buf: &mut [u8]) -> Result<(usize, SocketAddr)> {
         self.await_input(Self::read_patience, |inbox| {
             inbox
@@ -121,6 +164,17 @@ impl RdsSocket {
     }
 
     /// Like [`peek_from`](Self::peek_from), without the sender.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// # socket.send_to(b"hello", addr)?;
+    /// let mut buf = [0; 16];
+    /// assert_eq!(socket.peek(&mut buf)?, socket.recv(&mut buf)?);
+    /// # Ok(()) });
+    /// ```
     pub fn peek(&self, buf: &mut [u8]) -> Result<usize> {
         Ok(self.peek_from(buf)?.0)
     }
@@ -128,6 +182,17 @@ impl RdsSocket {
     /// Waits for a datagram, and lends it to `read` straight from the shared memory.
     ///
     /// `read` may send on this socket, but not receive: other receives wait while it runs.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// # socket.send_to(b"hello", addr)?;
+    /// let text = socket.recv_in_place(|payload, _from| payload.to_ascii_uppercase())?;
+    /// assert_eq!(text, b"HELLO");
+    /// # Ok(()) });
+    /// ```
     #[inline]
     pub fn recv_in_place<T>(&self, read: impl FnOnce(&[u8], SocketAddr) -> T) -> Result<T> {
         let mut read = Some(read);
@@ -141,6 +206,20 @@ impl RdsSocket {
 
     /// Waits for a datagram, then lends `read` each that is already queued, up to `limit`, and
     /// returns how many. The rules of [`recv_in_place`](Self::recv_in_place) apply.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// # socket.send_to(b"hello", addr)?;
+    /// # socket.send_to(b"hello", addr)?;
+    /// # socket.flush()?;
+    /// let mut bytes = 0;
+    /// let count = socket.recv_batch(64, |payload, _from| bytes += payload.len())?;
+    /// assert_eq!((count, bytes), (2, 10));
+    /// # Ok(()) });
+    /// ```
     pub fn recv_batch(
         &self,
         limit: usize,
@@ -169,6 +248,22 @@ impl RdsSocket {
 
     /// Waits for a datagram or an event, whichever comes next. A datagram is copied into `buf`, as
     /// by [`recv_from`](Self::recv_from).
+    ///
+    /// ```
+    /// # use rds_sock::{Event, RdsSocket, Received, SendOptions};
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// # socket.send_to(b"hello", addr)?;
+    /// match socket.receive(&mut [0; 1024])? {
+    ///     Received::Datagram { from, sender, .. } => {
+    ///         socket.send_with(b"seen", from, SendOptions::new().pinned_to(sender))?;
+    ///     }
+    ///     Received::Event(event) => println!("{event:?}"),
+    /// }
+    /// # assert_eq!(socket.recv(&mut [0; 16])?, 4);
+    /// # Ok(()) });
+    /// ```
     pub fn receive(&self, buf: &mut [u8]) -> Result<Received> {
         let received = self.await_input(Self::read_patience, |inbox| {
             if let Some(event) = inbox.events.pop_front() {
@@ -197,6 +292,18 @@ impl RdsSocket {
     }
 
     /// Takes the next event, unless an unread datagram comes before it. It never waits.
+    ///
+    /// ```
+    /// # use rds_sock::{Event, RdsSocket};
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// socket.watch_peer(addr.ip())?;
+    /// # socket.send_to(b"hello", addr)?;
+    /// socket.recv(&mut [0; 16])?; // It passes over the event.
+    /// assert_eq!(socket.take_event()?, Some(Event::PeerUp(addr.ip())));
+    /// # Ok(()) });
+    /// ```
     pub fn take_event(&self) -> Result<Option<Event>> {
         self.check_process()?;
         let attached = self.reattach();

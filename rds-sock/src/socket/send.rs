@@ -20,6 +20,19 @@ use crate::{DatagramId, Error, Report, Result, ToDestination};
 const DEADLINE_STEP_NANOS: u64 = 1_000_000;
 
 /// Conditions for one datagram: see [`RdsSocket::send_with`].
+///
+/// ```
+/// # use rds_sock::{RdsSocket, SendOptions};
+/// # use std::time::Duration;
+/// # test_daemon::run(|| {
+/// # let socket = RdsSocket::bind(4000)?;
+/// # let addr = socket.local_addr();
+/// # let receiver = socket.id();
+/// let options = SendOptions::new().pinned_to(receiver).time_to_live(Duration::from_secs(30));
+/// socket.send_with(b"hello", addr, options)?;
+/// # assert_eq!(socket.recv(&mut [0; 16])?, 5);
+/// # Ok(()) });
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SendOptions {
     time_to_live: Option<Duration>,
@@ -28,12 +41,34 @@ pub struct SendOptions {
 
 impl SendOptions {
     /// No conditions but the socket's own.
+    ///
+    /// ```
+    /// # use rds_sock::{RdsSocket, SendOptions};
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// socket.send_with(b"hello", addr, SendOptions::new())?;
+    /// # assert_eq!(socket.recv(&mut [0; 16])?, 5);
+    /// # Ok(()) });
+    /// ```
     pub fn new() -> Self {
         Self::default()
     }
 
     /// Gives the datagram a deadline, in place of the socket's
     /// [`time_to_live`](RdsSocket::set_time_to_live).
+    ///
+    /// ```
+    /// # use rds_sock::{RdsSocket, SendOptions};
+    /// # use std::time::Duration;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// let soon = SendOptions::new().time_to_live(Duration::from_secs(30));
+    /// socket.send_with(b"hello", addr, soon)?;
+    /// # assert_eq!(socket.recv(&mut [0; 16])?, 5);
+    /// # Ok(()) });
+    /// ```
     #[must_use]
     pub fn time_to_live(self, time_to_live: Duration) -> Self {
         Self {
@@ -43,6 +78,19 @@ impl SendOptions {
     }
 
     /// Lets only this socket take the datagram: a later owner of the port refuses it.
+    ///
+    /// ```
+    /// # use rds_sock::{Error, RdsSocket, SendOptions};
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// let pinned = SendOptions::new().pinned_to(socket.id());
+    /// socket.close()?;
+    /// let successor = RdsSocket::bind(addr.port())?;
+    /// successor.send_with(b"not for you", addr, pinned)?;
+    /// assert!(matches!(successor.flush(), Err(Error::Undelivered(_))));
+    /// # Ok(()) });
+    /// ```
     #[must_use]
     pub fn pinned_to(self, receiver: SocketId) -> Self {
         Self {
@@ -58,6 +106,16 @@ impl RdsSocket {
     /// It waits only if that destination has a send buffer's worth of datagrams on their way, or
     /// is a name that must be looked up. A datagram for a service is pinned to the socket that has
     /// the name when it is accepted.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// assert_eq!(socket.send_to(b"hello", addr)?, 5);
+    /// # assert_eq!(socket.recv(&mut [0; 16])?, 5);
+    /// # Ok(()) });
+    /// ```
     #[inline]
     pub fn send_to(&self, payload: &[u8], destination: impl ToDestination) -> Result<usize> {
         self.send_with(payload, destination, SendOptions::new())?;
@@ -65,6 +123,17 @@ impl RdsSocket {
     }
 
     /// Like [`send_to`](Self::send_to), for the destination that [`connect`](Self::connect) set.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// socket.connect(addr)?;
+    /// assert_eq!(socket.send(b"hello")?, 5);
+    /// # assert_eq!(socket.recv(&mut [0; 16])?, 5);
+    /// # Ok(()) });
+    /// ```
     #[inline]
     pub fn send(&self, payload: &[u8]) -> Result<usize> {
         let fill = |offset| self.memory.write(offset, payload);
@@ -79,6 +148,17 @@ impl RdsSocket {
 
     /// Like [`send_to`](Self::send_to), but on conditions, and returns the id that a report on the
     /// datagram would name.
+    ///
+    /// ```
+    /// # use rds_sock::{Error, RdsSocket, SendOptions};
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// let nobody = (socket.local_addr().ip(), 9);
+    /// let id = socket.send_with(b"hello", nobody, SendOptions::new())?;
+    /// let outcome = socket.flush();
+    /// assert!(matches!(outcome, Err(Error::Undelivered(reports)) if reports[0].covers(id)));
+    /// # Ok(()) });
+    /// ```
     #[inline]
     pub fn send_with(
         &self,
@@ -96,6 +176,16 @@ impl RdsSocket {
     ///
     /// `fill` must write every byte, since the room holds what earlier datagrams left there. It must
     /// not use this socket: other sends wait while it runs.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// socket.send_in_place(8, addr, |room| room.copy_from_slice(&17u64.to_be_bytes()))?;
+    /// # assert_eq!(socket.recv(&mut [0; 16])?, 8);
+    /// # Ok(()) });
+    /// ```
     #[inline]
     pub fn send_in_place(
         &self,
@@ -112,6 +202,19 @@ impl RdsSocket {
     /// Sends datagrams in order, at less cost than one call each, and returns how many it accepted.
     ///
     /// Only the first may wait or fail. It stops before any later one that would do either.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// let mut unsent = &[("one", addr), ("two", addr)][..];
+    /// while !unsent.is_empty() {
+    ///     unsent = &unsent[socket.send_batch(unsent)?..];
+    /// }
+    /// # for _ in 0..2 { assert_eq!(socket.recv(&mut [0; 16])?, 3); }
+    /// # Ok(()) });
+    /// ```
     pub fn send_batch<P: AsRef<[u8]>>(&self, datagrams: &[(P, SocketAddr)]) -> Result<usize> {
         let Some(((payload, destination), rest)) = datagrams.split_first() else {
             return Ok(0);
@@ -274,6 +377,19 @@ impl RdsSocket {
 
     /// Sleeps until `destination` is no longer [`Congested`](Error::Congested), even on a
     /// non-blocking socket.
+    ///
+    /// ```
+    /// # use rds_sock::{Error, RdsSocket};
+    /// # use std::time::Duration;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// socket.set_nonblocking(true)?;
+    /// while let Err(Error::Congested(to)) = socket.send_to(b"hello", addr) {
+    ///     socket.wait_for_room(to, Some(Duration::from_secs(5)))?;
+    /// }
+    /// # Ok(()) });
+    /// ```
     pub fn wait_for_room(
         &self,
         destination: impl ToDestination,
@@ -291,17 +407,52 @@ impl RdsSocket {
     /// If any report is unread, it takes them all and fails with [`Error::Undelivered`]. It waits for
     /// at most the write timeout, even on a non-blocking socket, and running out of time cancels
     /// nothing.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// socket.send_to(b"hello", addr)?;
+    /// socket.flush()?;
+    /// assert!(socket.try_recv_from(&mut [0; 16]).is_ok());
+    /// # Ok(()) });
+    /// ```
     pub fn flush(&self) -> Result<()> {
         self.flush_within(None, self.write_timeout())
     }
 
     /// Like [`flush`](Self::flush), with a timeout of its own. Zero only looks.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # use std::time::Duration;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// socket.send_to(b"hello", addr)?;
+    /// socket.flush_timeout(Duration::from_secs(30))?;
+    /// # Ok(()) });
+    /// ```
     pub fn flush_timeout(&self, timeout: Duration) -> Result<()> {
         self.flush_within(None, Some(timeout))
     }
 
     /// Like [`flush`](Self::flush), for the datagrams and reports of one destination. `None` waits
     /// for ever.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// let nobody = (socket.local_addr().ip(), 9);
+    /// socket.send_to(b"refused", nobody)?;
+    /// socket.send_to(b"hello", addr)?;
+    /// socket.flush_to(addr, None)?;
+    /// assert!(socket.flush_to(nobody, None).is_err());
+    /// # Ok(()) });
+    /// ```
     pub fn flush_to(
         &self,
         destination: impl ToDestination,
@@ -340,6 +491,20 @@ impl RdsSocket {
     ///
     /// Each is reported as cancelled, or as unknown if it had been transmitted. A blocking socket
     /// waits for the daemon to do so, though never for the destination.
+    ///
+    /// ```
+    /// # use rds_sock::{Fate, RdsSocket};
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// socket.send_to(b"never mind", addr)?;
+    /// socket.cancel_sent_to(addr)?;
+    /// match socket.take_report()? {
+    ///     Some(report) => assert!(matches!(report.fate(), Fate::Cancelled | Fate::Unknown)),
+    ///     None => assert_eq!(socket.recv(&mut [0; 16])?, 10), // Too late.
+    /// }
+    /// # Ok(()) });
+    /// ```
     pub fn cancel_sent_to(&self, destination: impl ToDestination) -> Result<()> {
         self.check_process()?;
         let destination = self.resolve(destination)?;
@@ -351,6 +516,22 @@ impl RdsSocket {
     }
 
     /// Takes a report on datagrams that were not delivered, if there is one. It never waits.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// let nobody = (socket.local_addr().ip(), 9);
+    /// socket.send_to(b"hello", nobody)?;
+    /// # socket.send_to(b"", addr)?;
+    /// # socket.recv(&mut [])?;
+    /// // Later:
+    /// while let Some(report) = socket.take_report()? {
+    ///     assert_eq!(report.destination(), nobody.into());
+    /// }
+    /// # Ok(()) });
+    /// ```
     pub fn take_report(&self) -> Result<Option<Report>> {
         self.check_process()?;
         let attached = self.reattach();

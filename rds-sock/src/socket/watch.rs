@@ -15,6 +15,17 @@ use crate::{Error, Result, ToDestination};
 impl RdsSocket {
     /// Asks for an [`Event`](crate::Event) when `peer` comes up, goes down or restarts. The first
     /// says how it is now. The daemon probes a watched peer, so that its silence is noticed.
+    ///
+    /// ```
+    /// # use rds_sock::{Event, RdsSocket, Received};
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// # let host = addr.ip();
+    /// socket.watch_peer(host)?;
+    /// assert_eq!(socket.receive(&mut [])?, Received::Event(Event::PeerUp(host)));
+    /// # Ok(()) });
+    /// ```
     pub fn watch_peer(&self, peer: IpAddr) -> Result<()> {
         self.set_watch(
             Subject::Peer {
@@ -25,6 +36,17 @@ impl RdsSocket {
     }
 
     /// Ends a [`watch_peer`](Self::watch_peer).
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// # let host = addr.ip();
+    /// socket.watch_peer(host)?;
+    /// socket.unwatch_peer(host)?;
+    /// # Ok(()) });
+    /// ```
     pub fn unwatch_peer(&self, peer: IpAddr) -> Result<()> {
         self.set_watch(
             Subject::Peer {
@@ -36,6 +58,17 @@ impl RdsSocket {
 
     /// Asks for the events of every peer, or ends that. It probes none: a peer is found down only
     /// while it owes this host an answer, or is watched by name.
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// socket.watch_all_peers(true)?;
+    /// while let Some(event) = socket.take_event()? {
+    ///     println!("{event:?}");
+    /// }
+    /// # Ok(()) });
+    /// ```
     pub fn watch_all_peers(&self, wanted: bool) -> Result<()> {
         self.set_watch(Subject::AllPeers, wanted)
     }
@@ -44,6 +77,18 @@ impl RdsSocket {
     /// or at once if it is gone already. Until then its host is watched too.
     ///
     /// [`receive`](Self::receive) gives the address and id of a datagram's sender.
+    ///
+    /// ```
+    /// # use rds_sock::{Event, RdsSocket, Received};
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// let client = RdsSocket::bind(0)?;
+    /// let (addr, id) = (client.local_addr(), client.id());
+    /// socket.watch_socket(addr, id)?;
+    /// drop(client);
+    /// while socket.receive(&mut [])? != Received::Event(Event::SocketClosed { addr, id }) {}
+    /// # Ok(()) });
+    /// ```
     pub fn watch_socket(&self, addr: impl ToDestination, id: SocketId) -> Result<()> {
         self.set_watch(
             Subject::Socket {
@@ -55,6 +100,17 @@ impl RdsSocket {
     }
 
     /// Ends a [`watch_socket`](Self::watch_socket).
+    ///
+    /// ```
+    /// # use rds_sock::RdsSocket;
+    /// # test_daemon::run(|| {
+    /// # let socket = RdsSocket::bind(4000)?;
+    /// # let addr = socket.local_addr();
+    /// # let id = socket.id();
+    /// socket.watch_socket(addr, id)?;
+    /// socket.unwatch_socket(addr, id)?;
+    /// # Ok(()) });
+    /// ```
     pub fn unwatch_socket(&self, addr: impl ToDestination, id: SocketId) -> Result<()> {
         self.set_watch(
             Subject::Socket {

@@ -40,6 +40,22 @@ use crate::{Awaited, Error, Pending, RdsSocket as Core, Result, ToDestination};
 ///
 /// Dropping the socket closes it on one of the runtime's blocking threads, so the port is free a
 /// moment later. Await [`close`](Self::close) to know when.
+///
+/// # Example
+///
+/// ```
+/// # use rds_sock::tokio::RdsSocket;
+/// # use std::time::Duration;
+/// # test_daemon::run_async(async {
+/// let socket = std::sync::Arc::new(RdsSocket::bind(4000).await?);
+/// let sender = socket.clone();
+/// tokio::spawn(async move { sender.send_to(b"hello", sender.local_addr()).await });
+///
+/// let mut buf = [0; 1024];
+/// let len = tokio::time::timeout(Duration::from_secs(30), socket.recv(&mut buf)).await??;
+/// assert_eq!(&buf[..len], b"hello");
+/// # Ok(()) });
+/// ```
 #[derive(Debug)]
 pub struct RdsSocket {
     bell: Bell,
@@ -52,11 +68,32 @@ impl RdsSocket {
     /// # Panics
     ///
     /// Outside a tokio runtime, or in one whose I/O is not enabled.
+    ///
+    /// # Example
+    ///
+    /// ```
+    /// # use rds_sock::{Error, tokio::RdsSocket};
+    /// # test_daemon::run_async(async {
+    /// let server = RdsSocket::bind(4000).await?;
+    /// let client = RdsSocket::bind(0).await?;
+    /// assert_ne!(client.local_addr(), server.local_addr());
+    /// assert!(matches!(RdsSocket::bind(4000).await, Err(Error::PortInUse { .. })));
+    /// # Ok(()) });
+    /// ```
     pub async fn bind(port: u16) -> Result<Self> {
         Self::bind_by(move || Core::bind(port)).await
     }
 
     /// Like [`bind`](Self::bind), on the daemon whose Unix socket is at `daemon`.
+    ///
+    /// ```
+    /// # use rds_sock::tokio::RdsSocket;
+    /// # test_daemon::run_async(async {
+    /// # let path = std::env::var("RDS_SOCKET")?;
+    /// let socket = RdsSocket::bind_at(path, 4000).await?; // Such as "/run/rds/rds.sock".
+    /// assert!(socket.is_attached());
+    /// # Ok(()) });
+    /// ```
     pub async fn bind_at(daemon: impl AsRef<Path>, port: u16) -> Result<Self> {
         let daemon = daemon.as_ref().to_owned();
         Self::bind_by(move || Core::bind_at(daemon, port)).await
@@ -70,6 +107,15 @@ impl RdsSocket {
     }
 
     /// The address that a send to `destination` would go to now, and that reports would name.
+    ///
+    /// ```
+    /// # use rds_sock::tokio::RdsSocket;
+    /// # test_daemon::run_async(async {
+    /// # let socket = RdsSocket::bind(4000).await?;
+    /// socket.register_service("ledger").await?;
+    /// assert_eq!(socket.resolve("service/ledger").await?, socket.local_addr());
+    /// # Ok(()) });
+    /// ```
     pub async fn resolve(&self, destination: impl ToDestination) -> Result<SocketAddr> {
         let target = self.target(destination).await?;
         self.retry_named(|core| core.try_resolve(target)).await
@@ -77,18 +123,52 @@ impl RdsSocket {
 
     /// Sets where [`send`](Self::send) sends. Nothing is sent, and datagrams from other addresses
     /// still arrive. A host's name is looked up once, and a service is followed when it moves.
+    ///
+    /// ```
+    /// # use rds_sock::tokio::RdsSocket;
+    /// # test_daemon::run_async(async {
+    /// # let socket = RdsSocket::bind(4000).await?;
+    /// # let addr = socket.local_addr();
+    /// socket.connect(addr).await?;
+    /// socket.send(b"hello").await?;
+    /// # assert_eq!(socket.recv(&mut [0; 16]).await?, 5);
+    /// # Ok(()) });
+    /// ```
     pub async fn connect(&self, destination: impl ToDestination) -> Result<()> {
         let target = self.target(destination).await?;
         self.core().connect(target)
     }
 
     /// The address of the destination that [`connect`](Self::connect) set.
+    ///
+    /// ```
+    /// # use rds_sock::{Error, tokio::RdsSocket};
+    /// # test_daemon::run_async(async {
+    /// # let socket = RdsSocket::bind(4000).await?;
+    /// # let addr = socket.local_addr();
+    /// assert!(matches!(socket.peer_addr().await, Err(Error::NotConnected)));
+    /// socket.connect(addr).await?;
+    /// assert_eq!(socket.peer_addr().await?, addr);
+    /// # Ok(()) });
+    /// ```
     pub async fn peer_addr(&self) -> Result<SocketAddr> {
         self.retry_named(Core::try_peer_addr).await
     }
 
     /// Frees the port, and discards the datagrams not yet read. What was sent is still delivered:
     /// see [`crate::RdsSocket::close`].
+    ///
+    /// ```
+    /// # use rds_sock::tokio::RdsSocket;
+    /// # test_daemon::run_async(async {
+    /// # let socket = RdsSocket::bind(4000).await?;
+    /// # let addr = socket.local_addr();
+    /// let client = RdsSocket::bind(0).await?;
+    /// client.send_to(b"goodbye", addr).await?;
+    /// client.close().await?;
+    /// assert_eq!(socket.recv(&mut [0; 16]).await?, 7);
+    /// # Ok(()) });
+    /// ```
     pub async fn close(self) -> Result<()> {
         let mut core = self.core;
         aside(move || core.0.take().map_or(Ok(()), Core::close)).await
