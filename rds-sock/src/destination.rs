@@ -43,7 +43,13 @@ mod sealed {
         /// What a node at `local` can send to.
         fn resolve(&self, local: IpAddr) -> Result<Target>;
 
-        /// The same, unless that would block in the system's resolver.
+        /// The address, if this is plainly that of one host, so that a send needs no answer first.
+        #[inline]
+        fn as_address(&self) -> Option<SocketAddr> {
+            None
+        }
+
+        /// Like `resolve`, unless that would block in the system's resolver.
         #[inline]
         fn resolve_at_once(&self, local: IpAddr) -> Result<Lookup> {
             self.resolve(local).map(Lookup::Done)
@@ -107,6 +113,11 @@ macro_rules! addresses {
                     Some(group) => group.resolve(local),
                     None => Ok(Target::Addr(SocketAddr::new(check_host(addr.ip(), local)?, addr.port()))),
                 }
+            }
+
+            #[inline]
+            fn as_address(&self) -> Option<SocketAddr> {
+                Some(SocketAddr::from(*self)).filter(|&addr| Mgid::at(addr).is_none())
             }
         }
     )*};
@@ -177,6 +188,10 @@ fn look_up(name: impl ToSocketAddrs, text: impl Fn() -> String, local: IpAddr) -
 }
 
 impl Resolve for str {
+    fn as_address(&self) -> Option<SocketAddr> {
+        self.parse::<SocketAddr>().ok()?.as_address()
+    }
+
     fn resolve(&self, local: IpAddr) -> Result<Target> {
         if let Some(name) = self.strip_prefix("service/") {
             return service(name, local);
@@ -208,6 +223,10 @@ impl Resolve for str {
 }
 
 impl Resolve for (&str, u16) {
+    fn as_address(&self) -> Option<SocketAddr> {
+        (self.0.parse::<IpAddr>().ok()?, self.1).as_address()
+    }
+
     fn resolve(&self, local: IpAddr) -> Result<Target> {
         match self.0.parse::<IpAddr>() {
             Ok(host) => (host, self.1).resolve(local),
@@ -230,6 +249,10 @@ impl Resolve for (&str, u16) {
 }
 
 impl Resolve for String {
+    fn as_address(&self) -> Option<SocketAddr> {
+        self.as_str().as_address()
+    }
+
     fn resolve(&self, local: IpAddr) -> Result<Target> {
         self.as_str().resolve(local)
     }
@@ -250,6 +273,11 @@ impl Resolve for (String, u16) {
 }
 
 impl<T: Resolve + ?Sized> Resolve for &T {
+    #[inline]
+    fn as_address(&self) -> Option<SocketAddr> {
+        (**self).as_address()
+    }
+
     #[inline]
     fn resolve(&self, local: IpAddr) -> Result<Target> {
         (**self).resolve(local)

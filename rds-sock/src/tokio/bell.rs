@@ -11,6 +11,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
 use tokio::task::coop::consume_budget;
 
+use super::fast::return_unless_blocked;
 use crate::{Awaited, Error, RdsSocket as Core, Result};
 
 #[derive(Debug)]
@@ -41,18 +42,12 @@ impl Bell {
         mut attempt: impl FnMut(&Core) -> Result<T>,
     ) -> Result<T> {
         consume_budget().await;
-        match attempt(core) {
-            Err(Error::WouldBlock | Error::Congested(_)) => {}
-            done => return done,
-        }
+        return_unless_blocked!(attempt(core));
         loop {
             // Made before the try, so that it hears of a ring that another task answers meanwhile.
             let answered = self.answered.notified();
             core.arm_bell(awaited);
-            match attempt(core) {
-                Err(Error::WouldBlock | Error::Congested(_)) => {}
-                done => return done,
-            }
+            return_unless_blocked!(attempt(core));
             self.ring_or(core, answered).await?;
             consume_budget().await;
         }

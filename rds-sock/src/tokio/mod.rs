@@ -2,6 +2,7 @@
 
 mod bell;
 mod directory;
+mod fast;
 mod options;
 mod receive;
 mod send;

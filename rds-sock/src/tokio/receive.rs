@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use super::RdsSocket;
+use super::fast::{return_unless_blocked, take_turn};
 use crate::{Awaited, Event, Received, Result};
 
 impl RdsSocket {
@@ -24,6 +25,8 @@ impl RdsSocket {
     /// ```
     #[inline]
     pub async fn recv_from(&self, buf: &mut [u8]) -> Result<(usize, SocketAddr)> {
+        take_turn().await;
+        return_unless_blocked!(self.core().recv_from(buf));
         self.retry(Awaited::Input, |core| core.recv_from(buf)).await
     }
 
@@ -57,6 +60,8 @@ impl RdsSocket {
     /// ```
     #[inline]
     pub async fn recv(&self, buf: &mut [u8]) -> Result<usize> {
+        take_turn().await;
+        return_unless_blocked!(self.core().recv(buf));
         self.retry(Awaited::Input, |core| core.recv(buf)).await
     }
 
@@ -93,12 +98,12 @@ impl RdsSocket {
     #[inline]
     pub async fn recv_in_place<T>(&self, read: impl FnOnce(&[u8], SocketAddr) -> T) -> Result<T> {
         let mut read = Some(read);
-        self.retry(Awaited::Input, |core| {
-            core.recv_in_place(|payload, from| {
-                read.take().expect("a lent datagram is taken")(payload, from)
-            })
-        })
-        .await
+        let mut read =
+            |payload: &[u8], from| read.take().expect("a lent datagram is taken")(payload, from);
+        take_turn().await;
+        return_unless_blocked!(self.core().recv_in_place(&mut read));
+        self.retry(Awaited::Input, |core| core.recv_in_place(&mut read))
+            .await
     }
 
     /// Waits for a datagram, then lends `read` each that is already queued, up to `limit`, and
@@ -145,6 +150,8 @@ impl RdsSocket {
     /// # Ok(()) });
     /// ```
     pub async fn receive(&self, buf: &mut [u8]) -> Result<Received> {
+        take_turn().await;
+        return_unless_blocked!(self.core().receive(buf));
         self.retry(Awaited::Input, |core| core.receive(buf)).await
     }
 

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use super::RdsSocket;
+use super::fast::{return_unless_blocked, take_turn};
 use crate::{Awaited, DatagramId, Error, Report, Result, SendOptions, ToDestination};
 
 impl RdsSocket {
@@ -22,6 +23,10 @@ impl RdsSocket {
     /// ```
     #[inline]
     pub async fn send_to(&self, payload: &[u8], destination: impl ToDestination) -> Result<usize> {
+        take_turn().await;
+        if let Some(addr) = destination.as_address() {
+            return_unless_blocked!(self.core().send_to(payload, addr));
+        }
         let target = self.target(destination).await?;
         self.retry_named(|core| core.send_to(payload, target)).await
     }
@@ -40,6 +45,11 @@ impl RdsSocket {
     /// ```
     #[inline]
     pub async fn send(&self, payload: &[u8]) -> Result<usize> {
+        take_turn().await;
+        // A failure may be a stale answer about a name.
+        if let Ok(len) = self.core().send(payload) {
+            return Ok(len);
+        }
         self.retry_named(|core| core.send(payload)).await
     }
 
@@ -63,6 +73,10 @@ impl RdsSocket {
         destination: impl ToDestination,
         options: SendOptions,
     ) -> Result<DatagramId> {
+        take_turn().await;
+        if let Some(addr) = destination.as_address() {
+            return_unless_blocked!(self.core().send_with(payload, addr, options));
+        }
         let target = self.target(destination).await?;
         self.retry_named(|core| core.send_with(payload, target, options))
             .await
@@ -112,14 +126,15 @@ impl RdsSocket {
         destination: impl ToDestination,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<DatagramId> {
-        let target = self.target(destination).await?;
         let mut fill = Some(fill);
-        self.retry_named(|core| {
-            core.send_in_place(len, target, |room| {
-                fill.take().expect("a filled datagram is accepted")(room);
-            })
-        })
-        .await
+        let mut fill = |room: &mut [u8]| fill.take().expect("a filled datagram is accepted")(room);
+        take_turn().await;
+        if let Some(addr) = destination.as_address() {
+            return_unless_blocked!(self.core().send_in_place(len, addr, &mut fill));
+        }
+        let target = self.target(destination).await?;
+        self.retry_named(|core| core.send_in_place(len, target, &mut fill))
+            .await
     }
 
     /// Sends datagrams in order, at less cost than one call each, and returns how many it accepted.
