@@ -103,6 +103,26 @@ pub fn check_host(host: IpAddr, local: IpAddr) -> Result<IpAddr> {
     }
 }
 
+/// Whether resolving `to` would give `to` itself. It copies nothing, which the data path notices.
+#[cfg(feature = "tokio")]
+#[inline]
+pub(crate) fn is_plain(to: &SocketAddr, local: &SocketAddr) -> bool {
+    match (to, local) {
+        (SocketAddr::V4(to), SocketAddr::V4(local)) => {
+            let host = to.ip();
+            !(host.is_unspecified() || host.is_multicast() || host.is_broadcast())
+                && (!host.is_loopback() || local.ip().is_loopback())
+        }
+        (SocketAddr::V6(to), SocketAddr::V6(local)) => {
+            let host = to.ip();
+            !(host.is_unspecified() || host.is_multicast() || host.to_ipv4_mapped().is_some())
+                && (!host.is_loopback() || local.ip().is_loopback())
+                && (to.flowinfo(), to.scope_id()) == (0, 0)
+        }
+        _ => false,
+    }
+}
+
 macro_rules! addresses {
     ($($type:ty),*) => {$(
         impl Resolve for $type {
@@ -345,6 +365,31 @@ mod tests {
             ("[ff12::7]:0", "192.0.2.1", "group ff12::7"),
         ] {
             assert_eq!(resolved(text, local).unwrap(), meaning);
+        }
+    }
+
+    #[test]
+    #[cfg(feature = "tokio")]
+    fn an_address_is_plain_if_it_resolves_to_itself() {
+        let addrs = [
+            "192.0.2.1:7",
+            "127.0.0.2:7",
+            "0.0.0.0:7",
+            "224.0.0.1:7",
+            "255.255.255.255:7",
+            "[2001:db8::1]:7",
+            "[::1]:7",
+            "[::]:7",
+            "[ff12::7]:0",
+            "[::ffff:192.0.2.9]:7",
+            "[fe80::1%2]:7",
+        ]
+        .map(|text| text.parse::<SocketAddr>().unwrap());
+        for local in [0, 1, 5, 6].map(|index| addrs[index]) {
+            for to in addrs {
+                let is_itself = to.resolve(local.ip()).ok() == Some(Target::Addr(to));
+                assert_eq!(is_plain(&to, &local), is_itself, "{to} from {local}");
+            }
         }
     }
 

@@ -315,6 +315,27 @@ impl RdsSocket {
         Ok(event)
     }
 
+    /// The common case of `recv_from` alone: the next input is a datagram, and fits. Copying a
+    /// `Result` from layer to layer costs as much as all the rest, and a future adds layers.
+    #[cfg(feature = "tokio")]
+    #[inline(always)]
+    pub(crate) fn recv_at_once(&self, buf: &mut [u8]) -> Option<(usize, SocketAddr)> {
+        self.check_process().ok()?;
+        let mut received = None;
+        // An error stays, for the full call to find.
+        let _ = self.with_inbox(|inbox| {
+            if let Ok(Some(Input::Datagram(datagram))) = inbox.ring.peek(&self.memory)
+                && let Some(room) = buf.get_mut(..datagram.len)
+            {
+                received = Some((datagram.len, datagram.from));
+                self.memory.read(datagram.offset, room);
+                inbox.ring.consume(&self.memory);
+            }
+            Ok(None::<()>)
+        });
+        received
+    }
+
     fn end_spent_watch(&self, event: Event) {
         match event {
             Event::SocketClosed { addr, id } => {

@@ -245,6 +245,28 @@ impl RdsSocket {
         Ok(1 + more)
     }
 
+    /// The common case of `send_to` alone, for the reason that `recv_at_once` gives: there is room,
+    /// and `to` is a host's address in its usual form. Returns whether the datagram was accepted.
+    #[cfg(feature = "tokio")]
+    #[inline(always)]
+    pub(crate) fn send_at_once(&self, payload: &[u8], to: &SocketAddr) -> bool {
+        let is_plain = crate::destination::is_plain(to, &self.addr)
+            && payload.len() <= MAX_DATAGRAM_BYTES
+            && self.check_process().is_ok()
+            && self.is_attached();
+        is_plain
+            && self.with_sender(|sender| {
+                let terms = self.terms(SendOptions::new());
+                let Ok(permit) = sender.reserve(&self.memory, *to, payload.len(), terms) else {
+                    return false;
+                };
+                self.memory.write(permit.offset, payload);
+                sender.commit(&self.memory, permit);
+                sender.publish(&self.memory);
+                true
+            })
+    }
+
     #[inline]
     fn terms(&self, options: SendOptions) -> Terms {
         let deadline = options

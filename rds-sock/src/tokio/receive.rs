@@ -26,7 +26,9 @@ impl RdsSocket {
     #[inline]
     pub async fn recv_from(&self, buf: &mut [u8]) -> Result<(usize, SocketAddr)> {
         take_turn().await;
-        return_unless_blocked!(self.core().recv_from(buf));
+        if let Some(received) = self.core().recv_at_once(buf) {
+            return Ok(received);
+        }
         self.retry(Awaited::Input, |core| core.recv_from(buf)).await
     }
 
@@ -61,7 +63,9 @@ impl RdsSocket {
     #[inline]
     pub async fn recv(&self, buf: &mut [u8]) -> Result<usize> {
         take_turn().await;
-        return_unless_blocked!(self.core().recv(buf));
+        if let Some((len, _)) = self.core().recv_at_once(buf) {
+            return Ok(len);
+        }
         self.retry(Awaited::Input, |core| core.recv(buf)).await
     }
 

@@ -24,8 +24,10 @@ impl RdsSocket {
     #[inline]
     pub async fn send_to(&self, payload: &[u8], destination: impl ToDestination) -> Result<usize> {
         take_turn().await;
-        if let Some(addr) = destination.as_address() {
-            return_unless_blocked!(self.core().send_to(payload, addr));
+        if let Some(to) = destination.as_address()
+            && self.core().send_at_once(payload, &to)
+        {
+            return Ok(payload.len());
         }
         let target = self.target(destination).await?;
         self.retry_named(|core| core.send_to(payload, target)).await
