@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use clap::{Parser, ValueEnum};
+use clap::Parser;
 
 use crate::contender::Contender;
 use crate::payload;
@@ -63,6 +63,15 @@ pub struct Options {
     )]
     pub rdsd: PathBuf,
 
+    /// An interpreter that has rds and pyzmq, for the bindings suite [default: the one just set up]
+    #[arg(
+        long,
+        value_name = "PATH",
+        default_value = "python3",
+        hide_default_value = true
+    )]
+    pub python: String,
+
     /// Run as one end of a trial.
     #[arg(long, hide = true, value_name = "JOB")]
     pub worker: Option<String>,
@@ -113,7 +122,7 @@ impl Options {
     }
 
     pub fn contenders(&self) -> Vec<Contender> {
-        self.contenders_among(Contender::value_variants())
+        self.contenders_among(&[Contender::Rds, Contender::Tcp, Contender::ZeroMq])
     }
 
     pub fn sizes(&self) -> &[usize] {

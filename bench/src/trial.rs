@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::contender::{Contender, Pattern, Setup};
 use crate::options::{Effort, Options};
 use crate::testbed::{Host, ProcessId, Testbed};
+use crate::worker::PYTHON_PROGRAM;
 use crate::worker::protocol::{Event, Job, Outcome, Progress, Request, Role, RoundTrips};
 
 const FIRST_PORT: u16 = 4000;
@@ -25,6 +26,7 @@ pub struct Trial {
     /// Each worker finishes after this many datagrams.
     pub limit: Option<u64>,
     rdsd: PathBuf,
+    python: String,
     next_port: u16,
     daemons: Vec<(Host, ProcessId)>,
     workers: Vec<ProcessId>,
@@ -55,6 +57,7 @@ impl Trial {
             wrapper: None,
             limit: None,
             rdsd: options.rdsd.clone(),
+            python: options.python.clone(),
             next_port: FIRST_PORT,
             daemons: Vec::new(),
             workers: Vec::new(),
@@ -111,6 +114,7 @@ impl Trial {
         let setup = Setup {
             pattern,
             server: addr,
+            host: addr.ip(),
             size,
             daemon: None,
         };
@@ -199,9 +203,11 @@ impl Trial {
         role: Role,
     ) -> Result<ProcessId> {
         let name = role.name();
-        if contender == Contender::Rds {
+        setup.host = host.addr.into();
+        if contender.needs_daemon() {
             setup.daemon = Some(self.daemon_on(host, &format!("{name}-rdsd"))?);
         }
+        let environment = self.environment(contender, &setup);
         let job = serde_json::to_string(&Job {
             contender,
             setup,
@@ -209,13 +215,37 @@ impl Trial {
             limit: self.limit,
         })?;
         let program = std::env::current_exe()?.display().to_string();
-        let worker = self.spawn(host, name, &[&program, "--worker", &job])?;
+        let mut command: Vec<_> = environment.iter().map(String::as_str).collect();
+        let python = self.python.clone();
+        match contender {
+            Contender::Python | Contender::Pyzmq => command.extend([&python, "-c", PYTHON_PROGRAM]),
+            _ => command.extend([&program, "--worker"]),
+        }
+        command.push(&job);
+        let worker = self.spawn(host, name, &command)?;
         self.workers.push(worker);
         match next_event(&mut self.bed, worker)? {
             Event::Ready { note } => self.notes.extend(note),
             event => bail!("a worker said {event:?}, not that it was ready"),
         }
         Ok(worker)
+    }
+
+    /// The `env` command by which a binding finds its daemon, and its library beside `rdsd`.
+    fn environment(&self, contender: Contender, setup: &Setup) -> Vec<String> {
+        let Some(daemon) = (setup.daemon.as_ref()).filter(|_| contender != Contender::Rds) else {
+            return Vec::new();
+        };
+        let mut words = vec![
+            "env".to_owned(),
+            format!("RDS_SOCKET={}", daemon.display()),
+            format!("LD_LIBRARY_PATH={}", self.rdsd.with_file_name("").display()),
+        ];
+        if contender == Contender::Preload {
+            let library = self.rdsd.with_file_name("librds_preload.so");
+            words.push(format!("LD_PRELOAD={}", library.display()));
+        }
+        words
     }
 
     /// The socket of the host's `rdsd`, which is started on first use.

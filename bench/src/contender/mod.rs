@@ -4,7 +4,7 @@ pub mod rds;
 pub mod tcp;
 pub mod zeromq;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -16,6 +16,11 @@ pub enum Contender {
     Tcp,
     #[value(name = "zeromq", alias = "zmq")]
     ZeroMq,
+    C,
+    Tokio,
+    Preload,
+    Python,
+    Pyzmq,
 }
 
 impl Contender {
@@ -24,7 +29,16 @@ impl Contender {
             Self::Rds => "rds",
             Self::Tcp => "TCP",
             Self::ZeroMq => "ZeroMQ",
+            Self::C => "C",
+            Self::Tokio => "tokio",
+            Self::Preload => "preload",
+            Self::Python => "Python",
+            Self::Pyzmq => "pyzmq",
         }
+    }
+
+    pub fn needs_daemon(self) -> bool {
+        !matches!(self, Self::Tcp | Self::ZeroMq | Self::Pyzmq)
     }
 
     /// Whether one receiving socket can serve many senders.
@@ -46,6 +60,8 @@ pub struct Setup {
     pub pattern: Pattern,
     /// Where the listening end is.
     pub server: SocketAddr,
+    /// The address of this end's host.
+    pub host: IpAddr,
     /// The length of every datagram.
     pub size: usize,
     /// The Unix socket of this host's daemon, for a contender that has one.

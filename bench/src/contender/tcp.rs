@@ -113,6 +113,7 @@ mod tests {
         let setup = Setup {
             pattern: Pattern::Stream,
             server: listener.local_addr().unwrap(),
+            host: [127, 0, 0, 1].into(),
             size: 100_003,
             daemon: None,
         };

@@ -66,8 +66,8 @@ impl Table {
             add(who.name(), &|row| Some(row.summary(who)?.to_string()));
         }
         let baseline = self.heading.baseline;
-        if let Some(peer) = baseline {
-            let title = format!("rds ÷ {}", peer.name());
+        if let (Some(peer), Some(row)) = (baseline, self.rows.first()) {
+            let title = format!("{} ÷ {}", row.figure.subject.name(), peer.name());
             add(&title, &|row| row.ratio(baseline).map(three_digits));
         }
         add("Target", &|row| {

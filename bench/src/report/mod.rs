@@ -45,6 +45,8 @@ pub struct Figure {
     label: String,
     unit: Unit,
     target: Option<Target>,
+    /// Who is divided by the baseline.
+    subject: Contender,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -82,7 +84,12 @@ impl Figure {
             label: label.into(),
             unit,
             target: None,
+            subject: Contender::Rds,
         }
+    }
+
+    pub fn judging(self, subject: Contender) -> Self {
+        Self { subject, ..self }
     }
 
     pub fn with_target(self, target: impl Into<Option<Target>>) -> Self {
@@ -97,10 +104,10 @@ impl Row {
         Summary::of(samples)
     }
 
-    /// The median of rds over that of the baseline.
+    /// The median of the subject over that of the baseline.
     fn ratio(&self, baseline: Option<Contender>) -> Option<f64> {
         let baseline = baseline.filter(|_| self.figure.unit != Unit::Percent)?;
-        Some(self.summary(Contender::Rds)?.median / self.summary(baseline)?.median)
+        Some(self.summary(self.figure.subject)?.median / self.summary(baseline)?.median)
     }
 
     /// `None` if there is no target, or if a contender that it needs did not run.

@@ -1,5 +1,6 @@
 //! What is measured, and the targets that rds is held to.
 
+mod bindings;
 mod faults;
 mod instructions;
 mod speed;
@@ -41,6 +42,8 @@ pub enum Suite {
     FanIn,
     /// One socket sending to two hosts, of which one goes dark
     DarkHost,
+    /// The 64 B stream through C, tokio, the preload library and Python
+    Bindings,
 }
 
 impl Suite {
@@ -61,7 +64,7 @@ impl Suite {
             Self::Speed | Self::Faults => {
                 self.members().into_iter().flat_map(Self::tools).collect()
             }
-            Self::Stream | Self::RoundTrip => vec![],
+            Self::Stream | Self::RoundTrip | Self::Bindings => vec![],
             Self::Instructions => vec![tool("valgrind", "valgrind")],
             Self::Loss | Self::DarkHost => vec![ethtool, tool("nft", "nftables")],
             Self::SharedLink | Self::SharedInterface | Self::FanIn => vec![ethtool],
@@ -94,6 +97,7 @@ impl Suite {
             Self::Delay => faults::delay(run),
             Self::FanIn => faults::fan_in(run),
             Self::DarkHost => faults::dark_host(run),
+            Self::Bindings => bindings::stream(run),
         }
     }
 }

@@ -4,6 +4,8 @@
 //! so the measured loop reads no clock and needs no timeout on its socket.
 
 mod alternator;
+#[cfg(feature = "bindings")]
+mod bindings;
 pub mod protocol;
 mod roles;
 
@@ -17,6 +19,9 @@ use rustix::time::{ClockId, clock_gettime};
 
 use self::protocol::{Event, Job, Outcome, Progress, Request, Role};
 use crate::contender::{Contender, Socket, rds::Rds, tcp::Tcp, zeromq::ZeroMq};
+
+/// The worker for the contenders that are in Python.
+pub const PYTHON_PROGRAM: &str = include_str!("worker.py");
 
 /// What the two threads share. Each field has one writer, and orders no other memory.
 struct Control {
@@ -74,6 +79,10 @@ pub fn run(job: &str) -> Result<()> {
         Contender::Rds => play::<Rds>(&job, control),
         Contender::Tcp => play::<Tcp>(&job, control),
         Contender::ZeroMq => play::<ZeroMq>(&job, control),
+        #[cfg(feature = "bindings")]
+        _ => bindings::run(&job, control),
+        #[cfg(not(feature = "bindings"))]
+        _ => Err(anyhow::anyhow!("this build lacks the feature `bindings`")),
     }? {}
 }
 
