@@ -94,7 +94,7 @@ async fn no_call_blocks_while_the_daemon_is_away_and_all_end_when_it_has_lost_it
 }
 
 #[tokio::test]
-async fn every_waiter_learns_that_the_port_is_lost() {
+async fn every_waiter_learns_that_the_port_is_lost_when_another_call_finds_it() {
     let (mut daemon, socket) = absent_host().await;
     let mut waiters = JoinSet::new();
     for _ in 0..3 {
@@ -106,6 +106,9 @@ async fn every_waiter_learns_that_the_port_is_lost() {
     daemon.resume();
     let port = socket.local_addr().port();
     let _usurper = rds_sock::RdsSocket::bind_at(daemon.path(), port).unwrap();
+    while socket.take_report().is_ok() {
+        std::thread::yield_now();
+    }
     for outcome in soon(waiters.join_all()).await {
         assert!(
             matches!(outcome, Err(Error::PortLost { .. })),
