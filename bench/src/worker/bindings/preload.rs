@@ -3,7 +3,7 @@
 use std::net::{SocketAddr, UdpSocket};
 
 use anyhow::Result;
-use socket2::Type;
+use socket2::{SockAddr, SockRef, Type};
 
 use crate::contender::{Setup, Socket};
 
@@ -12,7 +12,7 @@ const AF_RDS: i32 = 21;
 pub struct Preload {
     /// The type only lends its calls, which are libc's.
     socket: UdpSocket,
-    server: SocketAddr,
+    server: SockAddr,
     buffer: Vec<u8>,
 }
 
@@ -22,7 +22,7 @@ impl Preload {
         socket.bind(&SocketAddr::new(setup.host, port).into())?;
         Ok(Self {
             socket: socket.into(),
-            server: setup.server,
+            server: setup.server.into(),
             buffer: vec![0; setup.size],
         })
     }
@@ -39,7 +39,8 @@ impl Socket for Preload {
 
     #[inline]
     fn send(&mut self, datagram: &[u8]) -> Result<()> {
-        self.socket.send_to(datagram, self.server)?;
+        // The standard library would add MSG_NOSIGNAL, which RDS refuses.
+        SockRef::from(&self.socket).send_to(datagram, &self.server)?;
         Ok(())
     }
 
