@@ -1317,6 +1317,7 @@ def fork_before_bind() -> object:
 def exec_keeps_the_socket() -> object:
     sock = holding(b"x")
     sock.set_inheritable(True)
+    sock.setblocking(False)
     pid = os.fork()
     if pid == 0:
         os.execv("/bin/sh", ["sh", "-c", f"exec head -c 1 <&{sock.fileno()} >/dev/null 2>&1"])
