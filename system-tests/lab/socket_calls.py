@@ -173,15 +173,16 @@ def congested(monitor: bool = False) -> tuple[Socket, Socket, int]:
     sender, receiver = pair()
     receiver.setsockopt(SOL_SOCKET, SO_RCVBUF, 8192)
     sender.setsockopt(SOL_RDS, CONG_MONITOR, monitor)
-    for accepted in range(16384):
-        polled(sender, select.POLLOUT, PATIENCE)
+    accepted = 0
+    while accepted < 16384:
         result = attempt(sender.send, bytes(1024), MSG_DONTWAIT)
         if result == "ENOBUFS":
             return sender, receiver, accepted
-        if result != 1024:
+        if result not in (1024, "EAGAIN"):
             raise RuntimeError(f"{result} before ENOBUFS")
+        accepted += result == 1024
         # Slowly at first, so that little is on its way when the kernel's port turns congested.
-        if accepted < 20:
+        if accepted < 20 or result == "EAGAIN":
             time.sleep(0.005)
     raise RuntimeError("never congested")
 
