@@ -14,6 +14,7 @@ use rds_proto::local::question::Holding;
 use rds_proto::local::record::Subject;
 use rds_proto::local::{Denial, Reply, Request};
 
+use super::own_wait::{Relocate, move_each};
 use super::readiness::Ready;
 use super::wait::nanos;
 use super::{RdsSocket, lock};
@@ -64,7 +65,7 @@ enum Stage {
 #[derive(Debug)]
 pub(super) struct Attachment {
     stage: Stage,
-    daemon_path: PathBuf,
+    pub(super) daemon_path: PathBuf,
     /// Proves to the next daemon that the socket is ours. None once its state is known to be lost.
     token: Option<u128>,
     memory_file: OwnedFd,
@@ -93,6 +94,10 @@ impl Attachment {
             lost_holdings: Vec::new(),
             retry_timer: None,
         }
+    }
+
+    pub(super) fn move_descriptors(&mut self, relocate: Relocate) {
+        move_each([&mut self.memory_file, &mut self.claim], relocate);
     }
 }
 

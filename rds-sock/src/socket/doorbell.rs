@@ -17,6 +17,7 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 
 use super::lock;
+use super::own_wait::Relocate;
 use crate::os::{fork, monotonic_nanos};
 use crate::{Error, Result};
 
@@ -126,6 +127,16 @@ impl Doorbell {
         let mut line = lock(&self.line);
         line.rings += 1;
         self.hung_up.store(false, Release);
+    }
+
+    pub(super) fn stream(&self) -> Arc<UnixStream> {
+        lock(&self.line).stream.clone()
+    }
+
+    pub(super) fn move_stream(&mut self, relocate: Relocate) {
+        if let Some(moved) = relocate(self.stream().as_fd()) {
+            self.replace(Arc::new(moved.into()));
+        }
     }
 
     pub(super) fn ticket(&self) -> Ticket {

@@ -20,6 +20,7 @@ use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
 };
 
+use super::own_wait::{Relocate, move_each};
 use super::{RdsSocket, lock};
 use crate::Result;
 use crate::shared::{Threshold, layout};
@@ -98,6 +99,10 @@ impl Readiness {
     /// In a child: closes the parent's. A thread that the child does not have may have been changing it.
     pub(super) fn abandon(self) {
         std::mem::forget(self.shown);
+    }
+
+    pub(super) fn move_descriptors(&mut self, relocate: Relocate) {
+        move_each([&mut self.set, &mut self.level], relocate);
     }
 
     /// Makes the descriptor readable whenever `member` is.

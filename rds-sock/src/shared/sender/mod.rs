@@ -150,6 +150,20 @@ impl Sender {
         self.budget_bytes
     }
 
+    /// Each destination with unsettled datagrams, and the bytes of their payloads.
+    pub(crate) fn unsettled_payloads(
+        &self,
+        memory: &impl SharedMemory,
+    ) -> impl Iterator<Item = (SocketAddr, u64)> {
+        self.routes.iter().filter_map(|route| {
+            let left = |sent: u64, settled| sent.saturating_sub(memory.load(settled, Acquire));
+            let bytes = left(route.sent_bytes, route.shared.settled_bytes());
+            let datagrams = left(route.sent_datagrams, route.shared.settled_datagrams());
+            let payloads = bytes.saturating_sub(datagrams * PREFIX_BYTES as u64);
+            (bytes != 0).then_some((route.destination, payloads))
+        })
+    }
+
     /// Sets how much each destination may have unsettled. The last datagram may overshoot it.
     pub fn set_budget_bytes(&mut self, bytes: u64) {
         self.budget_bytes = bytes;
