@@ -9,6 +9,7 @@ mod failover;
 mod full_state;
 mod idle;
 mod isolation;
+mod preload;
 mod records;
 mod send_errors;
 mod tcp;
