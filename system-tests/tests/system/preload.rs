@@ -33,12 +33,14 @@ fn qperf_measures_latency_and_bandwidth_between_two_hosts() {
     let mut network = Network::new(Family::V4);
     let [client, server] = network.start_nodes();
     let _server = Process::spawn(&mut preloaded(&server, "qperf"));
-    let mut qperf = preloaded(&client, "qperf");
-    qperf.arg(server.addr().to_string());
-    // It tries the server's control port until that answers.
-    let figures = run(qperf.args(["--time", "1", "rds_lat", "rds_bw"]))
-        .succeeds()
-        .text();
+    // The server names a TCP port before it listens there, so a quick client can be refused. A
+    // batch process does not preempt it.
+    let mut qperf = preloaded(&client, "chrt");
+    qperf.args(["--batch", "0", "qperf", &server.addr().to_string()]);
+    qperf.args(["--time", "1", "rds_lat", "rds_bw"]);
+    let mut runs = (0..10).map(|_| run(&mut qperf));
+    let finished = runs.find(|run| !run.text().contains("connect failed"));
+    let figures = finished.expect("its TCP connects").succeeds().text();
     println!("{figures}");
     for name in ["latency", "bw"] {
         let value = figures.lines().find_map(|line| {
