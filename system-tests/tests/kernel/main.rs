@@ -30,6 +30,7 @@ mod congestion;
 mod delivery;
 mod loss;
 mod restart;
+mod socket_calls;
 mod streams;
 mod verbs;
 mod verbs_adapter;
