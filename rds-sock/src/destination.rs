@@ -104,7 +104,6 @@ pub fn check_host(host: IpAddr, local: IpAddr) -> Result<IpAddr> {
 }
 
 /// Whether resolving `to` would give `to` itself. It copies nothing, which the data path notices.
-#[cfg(feature = "tokio")]
 #[inline]
 pub(crate) fn is_plain(to: &SocketAddr, local: &SocketAddr) -> bool {
     match (to, local) {

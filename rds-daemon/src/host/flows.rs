@@ -182,7 +182,9 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             ends_in_gap: false,
             outlived_member: false,
         };
-        Ok(self.add_flow(record, saved))
+        let id = self.add_flow(record, saved);
+        self.show_answering(id);
+        Ok(id)
     }
 
     fn add_flow(&mut self, record: RecordId, saved: SavedFlow) -> FlowId {

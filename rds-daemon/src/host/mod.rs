@@ -2,6 +2,7 @@
 //!
 //! It knows nothing of sessions or of the directory. What they must act on, it leaves in [`Agenda`].
 
+mod answering;
 mod delivery;
 mod fate;
 mod flow;
@@ -17,7 +18,7 @@ mod schedule;
 mod socket;
 mod watches;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
@@ -100,6 +101,8 @@ pub struct Host<M, R> {
     pub groups: BTreeMap<Mgid, LocalGroup>,
     pub rosters: Rosters,
     batch: Batch,
+    /// The peers that are connected, and not down.
+    answering: BTreeSet<IpAddr>,
     pub agenda: Agenda,
     pub notices: VecDeque<Notice>,
     pub run_buffers: run_buffers::RunBuffers,
@@ -144,6 +147,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             groups: BTreeMap::new(),
             rosters: Rosters::default(),
             batch: Batch::default(),
+            answering: BTreeSet::new(),
             agenda: Agenda::default(),
             notices: VecDeque::new(),
             run_buffers: Default::default(),

@@ -418,10 +418,14 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         socket.last_active = self.now;
         socket.heat(&mut self.hot);
         socket.touch(&mut self.changed);
+        let flows: Vec<_> = socket.flows.ids().collect();
         self.ports.mark_due(socket.saved.port);
         (socket.group_ports.iter()).for_each(|&port| self.ports.mark_due(port));
         spent.into_iter().for_each(|flow| self.remove_flow(flow));
         self.remove_spent_fanouts(id);
+        for flow in flows {
+            self.show_answering(flow);
+        }
         // We do not know which it has resolved, and so would not tell it of their changes.
         self.outdate_names(id);
         true

@@ -234,6 +234,7 @@ impl Kernels {
             Some(connection) => {
                 self.channels.remove(&connection.channel);
                 self.doomed.push(connection.channel);
+                kernel.liveness.set_answers(host, peer, false);
                 if connection.is_up {
                     // Over InfiniBand, a kernel that has said goodbye calls again by itself.
                     let has_left =

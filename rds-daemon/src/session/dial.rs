@@ -312,6 +312,7 @@ impl Sessions {
                     self.watched.retain(|&(_, watcher)| watcher != key);
                 }
                 connection.grants.close_all(host);
+                (session.liveness).set_answers(host, session.stream.peer(), false);
                 if let Some(duplex) = connection.duplex {
                     duplex.outbound.lanes.release(&mut session.stream.ready);
                 }

@@ -31,6 +31,8 @@ pub struct Liveness {
     probed_at: Time,
     /// Its members of groups are being skipped: it is down, by our own verdict or by the master's.
     skipped: bool,
+    /// It has spoken since it was last down, and on the present connection.
+    answers: bool,
     /// When the master last said that it is there. Its silence counts against its members from then.
     vouched_at: Time,
     /// New watchers of a peer last known to be up, who are told so when it next speaks.
@@ -48,7 +50,7 @@ impl Liveness {
     #[inline]
     pub fn hear<M: StoreMemory, R: SharedMemory>(&mut self, host: &mut Host<M, R>, peer: IpAddr) {
         self.heard_at = host.now;
-        if self.verdict != Verdict::Up || self.skipped || !self.newcomers.is_empty() {
+        if !self.answers || self.skipped || !self.newcomers.is_empty() {
             self.announce_up(host, peer);
         }
     }
@@ -60,6 +62,7 @@ impl Liveness {
         peer: IpAddr,
     ) {
         self.set_skipped(host, peer, false);
+        self.set_answers(host, peer, true);
         let event = EventRecord::PeerUp { peer };
         for watcher in std::mem::take(&mut self.newcomers) {
             host.tell(watcher, event);
@@ -70,6 +73,16 @@ impl Liveness {
                 tracing::info!(%peer, "peer up");
             }
         }
+    }
+
+    pub fn set_answers<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+        peer: IpAddr,
+        answers: bool,
+    ) {
+        self.answers = answers;
+        host.set_answering(peer, answers);
     }
 
     pub fn set_skipped<M: StoreMemory, R: SharedMemory>(
@@ -109,6 +122,7 @@ impl Liveness {
         let down_at = silent_since + down_after;
         if host.now >= down_at && self.verdict != Verdict::Down {
             self.verdict = Verdict::Down;
+            self.set_answers(host, peer, false);
             self.newcomers.clear();
             host.counters.peers_down += 1;
             host.announce(peer, EventRecord::PeerDown { peer });

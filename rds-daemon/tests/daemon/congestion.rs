@@ -112,3 +112,32 @@ fn the_largest_datagram_passes_through_the_smallest_buffers() {
         assert!(recv(&receiver) == payload(number, 1 << 20));
     }
 }
+
+#[test]
+fn a_client_is_shown_whether_what_is_unsettled_waits_for_a_port_or_for_a_host() {
+    let (mut here, mut there) = (Host::up(), Host::down());
+    let sender = here.bind(0);
+    send(&sender, &[0; 100], there.at(7));
+    assert_eq!(sender.unanswered_bytes(), 100);
+
+    there.start();
+    assert!(sender.flush_timeout(PATIENCE).is_err());
+    let slow = there.bind(7);
+    slow.set_recv_buffer_size(SMALLEST_BUFFER).unwrap();
+    for _ in 0..200 {
+        send(&sender, &[0; 1000], there.at(7));
+    }
+    wait_until(|| there.socket_info(7).unwrap().congested);
+    assert!(sender.has_unsettled(there.at(7)));
+    assert_eq!(sender.unanswered_bytes(), 0);
+
+    there.stop();
+    wait_until(|| sender.unanswered_bytes() > 100_000);
+    here.restart();
+    there.start();
+    wait_until(|| {
+        let _ = (sender.take_report(), slow.take_report());
+        sender.unanswered_bytes() == 0
+    });
+    assert!(sender.has_unsettled(there.at(7)));
+}

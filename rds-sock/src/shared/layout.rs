@@ -95,6 +95,9 @@ pub const NAME_CHANGES: Word = Word(SETTINGS + 384);
 /// By the daemon: if not zero, the most that a group may have unreleased, whatever the send buffer.
 pub const GROUP_BUDGET: Word = Word(SETTINGS + 392);
 
+/// A bit for each route: see [`Route::answering`].
+const ANSWERING: usize = ROUTE_TABLE - MAX_ROUTES / 8;
+
 /// One entry of the table of destinations. Its counts run on when it gets a new destination, which
 /// it does only while all that it sent is settled.
 #[derive(Clone, Copy, Debug)]
@@ -139,6 +142,13 @@ impl Route {
     pub const fn released_bytes(self) -> Word {
         Word(self.0 + 56)
     }
+
+    /// By the daemon: the word, and the bit in it, that is set while the destination's host answers.
+    /// It is kept true only while the route has unsettled datagrams.
+    pub const fn answering(self) -> (Word, u64) {
+        let index = (self.0 - ROUTE_TABLE) / ROUTE_BYTES;
+        (Word(ANSWERING + index / 64 * 8), 1 << (index % 64))
+    }
 }
 
 /// Positions in a note are counted modulo this, which any file system allows as a size.
@@ -161,7 +171,7 @@ pub const fn noted_head(note: u64, released: u64) -> u64 {
 }
 
 const _: () = {
-    assert!(GROUP_BUDGET.0 + 8 <= ROUTE_TABLE);
+    assert!(GROUP_BUDGET.0 + 8 <= ANSWERING);
     assert!(ROUTE_TABLE + MAX_ROUTES * ROUTE_BYTES <= RINGS);
     // Rings start on a page on any architecture.
     assert!(RINGS.is_multiple_of(64 * KIB));

@@ -14,7 +14,7 @@ use rds_proto::local::question::Holding;
 use rds_proto::local::record::Subject;
 use rds_proto::local::{Denial, Reply, Request};
 
-use super::own_wait::{Relocate, move_each};
+use super::kernel_like::{Relocate, move_each};
 use super::readiness::Ready;
 use super::wait::nanos;
 use super::{RdsSocket, lock};

@@ -16,8 +16,8 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 
+use super::kernel_like::Relocate;
 use super::lock;
-use super::own_wait::Relocate;
 use crate::os::{fork, monotonic_nanos};
 use crate::{Error, Result};
 

@@ -5,7 +5,6 @@ mod directory;
 mod doorbell;
 mod driven;
 mod kernel_like;
-mod own_wait;
 mod readiness;
 mod receive;
 mod send;

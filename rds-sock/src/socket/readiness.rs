@@ -20,7 +20,7 @@ use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
 };
 
-use super::own_wait::{Relocate, move_each};
+use super::kernel_like::{Relocate, move_each};
 use super::{RdsSocket, lock};
 use crate::Result;
 use crate::shared::{Threshold, layout};

@@ -103,6 +103,9 @@ impl RdsSocket {
     /// ```
     #[inline]
     pub fn recv_from(&self, buf: &mut [u8]) -> Result<(usize, SocketAddr)> {
+        if let Some(received) = self.recv_at_once(buf) {
+            return Ok(received);
+        }
         self.await_input(Self::read_patience, |inbox| {
             inbox.take_datagram(&self.memory, |datagram| self.copy(datagram, buf))
         })
@@ -316,8 +319,7 @@ impl RdsSocket {
     }
 
     /// The common case of `recv_from` alone: the next input is a datagram, and fits. Copying a
-    /// `Result` from layer to layer costs as much as all the rest, and a future adds layers.
-    #[cfg(feature = "tokio")]
+    /// `Result` from layer to layer costs as much as all the rest.
     #[inline(always)]
     pub(crate) fn recv_at_once(&self, buf: &mut [u8]) -> Option<(usize, SocketAddr)> {
         self.check_process().ok()?;

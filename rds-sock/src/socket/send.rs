@@ -11,7 +11,7 @@ use rds_proto::local::record::Terms;
 use super::readiness::Ready;
 use super::wait::{Attempt, FOR_ROOM, Patience, nanos};
 use super::{RdsSocket, lock};
-use crate::destination::{Named, Target};
+use crate::destination::{Named, Target, is_plain};
 use crate::os::monotonic_nanos;
 use crate::shared::{FlushMark, SendBlock, Sender, SharedMemory, Threshold};
 use crate::{DatagramId, Error, Report, Result, ToDestination};
@@ -118,7 +118,9 @@ impl RdsSocket {
     /// ```
     #[inline]
     pub fn send_to(&self, payload: &[u8], destination: impl ToDestination) -> Result<usize> {
-        self.send_with(payload, destination, SendOptions::new())?;
+        if !self.send_to_at_once(payload, &destination) {
+            self.send_with(payload, destination, SendOptions::new())?;
+        }
         Ok(payload.len())
     }
 
@@ -141,6 +143,7 @@ impl RdsSocket {
             self.connected_target()?,
             payload.len(),
             SendOptions::new(),
+            Self::write_patience,
             fill,
         )?;
         Ok(payload.len())
@@ -167,9 +170,13 @@ impl RdsSocket {
         options: SendOptions,
     ) -> Result<DatagramId> {
         let target = destination.resolve(self.addr.ip())?;
-        self.send_filled(target, payload.len(), options, |offset| {
-            self.memory.write(offset, payload)
-        })
+        self.send_filled(
+            target,
+            payload.len(),
+            options,
+            Self::write_patience,
+            |offset| self.memory.write(offset, payload),
+        )
     }
 
     /// Sends a datagram of `len` bytes that `fill` writes straight into the shared memory.
@@ -194,9 +201,13 @@ impl RdsSocket {
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<DatagramId> {
         let target = destination.resolve(self.addr.ip())?;
-        self.send_filled(target, len, SendOptions::new(), |offset| {
-            self.memory.lend_reserved(offset, len, fill)
-        })
+        self.send_filled(
+            target,
+            len,
+            SendOptions::new(),
+            Self::write_patience,
+            |offset| self.memory.lend_reserved(offset, len, fill),
+        )
     }
 
     /// Sends datagrams in order, at less cost than one call each, and returns how many it accepted.
@@ -245,26 +256,40 @@ impl RdsSocket {
         Ok(1 + more)
     }
 
-    /// The common case of `send_to` alone, for the reason that `recv_at_once` gives: there is room,
-    /// and `to` is a host's address in its usual form. Returns whether the datagram was accepted.
-    #[cfg(feature = "tokio")]
+    /// The common case of `send_to` alone. Returns whether the datagram was accepted.
     #[inline(always)]
-    pub(crate) fn send_at_once(&self, payload: &[u8], to: &SocketAddr) -> bool {
-        let is_plain = crate::destination::is_plain(to, &self.addr)
-            && payload.len() <= MAX_DATAGRAM_BYTES
+    pub(crate) fn send_to_at_once(&self, payload: &[u8], destination: &impl ToDestination) -> bool {
+        let fill = |offset| self.memory.write(offset, payload);
+        (destination.as_address()).is_some_and(|to| self.send_at_once(payload.len(), &to, fill))
+    }
+
+    /// The common case of a send, for the reason that `recv_at_once` gives: there is room, and `to` is
+    /// a host's address in its usual form.
+    #[inline(always)]
+    pub(super) fn send_at_once(
+        &self,
+        len: usize,
+        to: &SocketAddr,
+        fill: impl FnOnce(usize),
+    ) -> bool {
+        let is_accepted = is_plain(to, &self.addr)
+            && len <= MAX_DATAGRAM_BYTES
             && self.check_process().is_ok()
-            && self.is_attached();
-        is_plain
+            && self.is_attached()
             && self.with_sender(|sender| {
                 let terms = self.terms(SendOptions::new());
-                let Ok(permit) = sender.reserve(&self.memory, *to, payload.len(), terms) else {
+                let Ok(permit) = sender.reserve(&self.memory, *to, len, terms) else {
                     return false;
                 };
-                self.memory.write(permit.offset, payload);
+                fill(permit.offset);
                 sender.commit(&self.memory, permit);
                 sender.publish(&self.memory);
                 true
-            })
+            });
+        if is_accepted {
+            self.used_room(*to);
+        }
+        is_accepted
     }
 
     #[inline]
@@ -284,11 +309,12 @@ impl RdsSocket {
     }
 
     #[inline]
-    fn send_filled(
+    pub(super) fn send_filled(
         &self,
         target: Target,
         len: usize,
         options: SendOptions,
+        patience: fn(&Self) -> Patience,
         fill: impl FnOnce(usize),
     ) -> Result<DatagramId> {
         self.check_process()?;
@@ -298,10 +324,10 @@ impl RdsSocket {
         let terms = self.terms(options);
         let destination = match target {
             Target::Addr(addr) => addr,
-            Target::Named(named) => return self.send_named(&named, len, terms, fill),
+            Target::Named(named) => return self.send_named(&named, len, terms, patience, fill),
         };
         let mut fill = Some(fill);
-        self.accept(destination, Self::write_patience, |sender| {
+        self.accept(destination, patience, |sender| {
             self.write(sender, destination, len, terms, &mut fill)
         })
     }
@@ -312,16 +338,17 @@ impl RdsSocket {
         named: &Named,
         len: usize,
         terms: Terms,
+        patience: fn(&Self) -> Patience,
         fill: impl FnOnce(usize),
     ) -> Result<DatagramId> {
         let mut fill = Some(fill);
         loop {
-            let at = self.locate(named, self.write_patience())?;
+            let at = self.locate(named, patience(self))?;
             let terms = Terms {
                 pin: at.id,
                 ..terms
             };
-            let sent = self.accept(at.addr, Self::write_patience, |sender| {
+            let sent = self.accept(at.addr, patience, |sender| {
                 match self.write(sender, at.addr, len, terms, &mut fill) {
                     Err(_) if at.outdated.is_reached(&self.memory) => Ok(None),
                     written => written.map(Some),
@@ -337,7 +364,7 @@ impl RdsSocket {
     }
 
     #[inline]
-    pub(super) fn write(
+    fn write(
         &self,
         sender: &mut Sender,
         destination: SocketAddr,
@@ -355,7 +382,7 @@ impl RdsSocket {
     }
 
     #[inline]
-    pub(super) fn accept<T>(
+    fn accept<T>(
         &self,
         destination: SocketAddr,
         patience: impl FnOnce(&Self) -> Patience,

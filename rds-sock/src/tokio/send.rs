@@ -24,9 +24,7 @@ impl RdsSocket {
     #[inline]
     pub async fn send_to(&self, payload: &[u8], destination: impl ToDestination) -> Result<usize> {
         take_turn().await;
-        if let Some(to) = destination.as_address()
-            && self.core().send_at_once(payload, &to)
-        {
+        if self.core().send_to_at_once(payload, &destination) {
             return Ok(payload.len());
         }
         let target = self.target(destination).await?;

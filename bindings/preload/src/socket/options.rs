@@ -224,13 +224,7 @@ impl Socket {
             room: true,
         };
         let watch = |sleep: &mut Sleep| sleep.watch_socket(self, interest);
-        let settled = || {
-            let unsettled = link.core.unsettled_by_destination();
-            Ok(unsettled
-                .iter()
-                .all(|&(other, _)| other != to)
-                .then_some(()))
-        };
+        let settled = || Ok((!link.core.has_unsettled(to)).then_some(()));
         let deadline = Deadline::after(Some(CANCEL_PATIENCE));
         while let Err(Errno::INTR) = wait::until(deadline, Signals::Restart, watch, settled) {}
         Ok(())

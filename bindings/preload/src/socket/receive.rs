@@ -92,7 +92,7 @@ impl Socket {
                 from: link.inward(from),
             }
         };
-        match link.core.recv_or_peek(flags & MSG_PEEK != 0, false, read) {
+        match link.core.try_recv_or_peek(flags & MSG_PEEK != 0, read) {
             Ok(input) => Ok(Some(input)),
             Err(Error::WouldBlock) => Ok(None),
             Err(error) => Err(errno(error)),

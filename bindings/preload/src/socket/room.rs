@@ -5,22 +5,17 @@
 //! only what waits for a host that does not answer is charged here, and a destination that has used
 //! up its own budget counts as congested.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
 
 use libc::{POLLERR, POLLWRBAND};
-use rds_proto::local::SessionState;
-use rds_sock::os::monotonic_nanos;
-use rds_sock::{DaemonClient, Error};
+use rds_sock::Error;
 
 use super::{Link, Socket};
 use crate::lock;
 use crate::poll::{READABLE, WRITABLE};
-
-/// How long the daemon's word on which hosts answer is used.
-const HOSTS_FRESH_NANOS: u64 = 250_000_000;
 
 #[derive(Debug, Default)]
 pub struct Room {
@@ -39,7 +34,6 @@ pub struct Room {
     /// How many of those times are known to be over.
     emptyings: AtomicU64,
     refusals: Mutex<Refusals>,
-    hosts: Mutex<Hosts>,
 }
 
 #[derive(Debug, Default)]
@@ -47,23 +41,6 @@ struct Refusals {
     congested: Vec<SocketAddr>,
     /// A send, with its length, for which the ring had no room.
     jammed: Option<(SocketAddr, usize)>,
-}
-
-#[derive(Debug, Default)]
-struct Hosts {
-    answering: Vec<IpAddr>,
-    stale_at: u64,
-}
-
-impl Hosts {
-    fn refresh(&mut self, link: &Link) {
-        let daemon = DaemonClient::connect(Some(&link.core.daemon_path()));
-        if let Ok(info) = daemon.and_then(|mut daemon| daemon.info()) {
-            let up = (info.sessions.iter()).filter(|session| session.state == SessionState::Up);
-            self.answering = up.map(|session| session.peer).collect();
-        }
-        self.stale_at = monotonic_nanos() + HOSTS_FRESH_NANOS;
-    }
 }
 
 impl Room {
@@ -97,20 +74,7 @@ impl Room {
 
     #[cold]
     fn count_charge(&self, link: &Link) -> bool {
-        let mut unsettled = link.core.unsettled_by_destination();
-        unsettled.retain(|(to, _)| to.ip() != link.node);
-        let left = |answering: &[IpAddr]| {
-            let charged = (unsettled.iter()).filter(|(to, _)| !answering.contains(&to.ip()));
-            self.limit() as i64 - charged.map(|&(_, bytes)| bytes as i64).sum::<i64>()
-        };
-        let mut allowance = left(&[]);
-        if allowance <= self.limit() as i64 / 2 {
-            let mut hosts = lock(&self.hosts);
-            if allowance <= 0 && monotonic_nanos() >= hosts.stale_at {
-                hosts.refresh(link);
-            }
-            allowance = left(&hosts.answering);
-        }
+        let allowance = self.limit() as i64 - link.core.unanswered_bytes() as i64;
         self.allowance.store(allowance, Relaxed);
         if allowance <= 0 {
             self.note_full();

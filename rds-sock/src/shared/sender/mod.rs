@@ -8,7 +8,7 @@ mod questions;
 mod take_over;
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -150,18 +150,24 @@ impl Sender {
         self.budget_bytes
     }
 
-    /// Each destination with unsettled datagrams, and the bytes of their payloads.
-    pub(crate) fn unsettled_payloads(
-        &self,
-        memory: &impl SharedMemory,
-    ) -> impl Iterator<Item = (SocketAddr, u64)> {
-        self.routes.iter().filter_map(|route| {
+    /// The bytes of the unsettled payloads for hosts, other than `local`, that do not answer.
+    pub(crate) fn unanswered_bytes(&self, memory: &impl SharedMemory, local: IpAddr) -> u64 {
+        let unanswered = self.routes.iter().filter(|route| {
+            let (word, bit) = route.shared.answering();
+            route.destination.ip() != local && memory.load(word, Acquire) & bit == 0
+        });
+        let payloads = unanswered.map(|route| {
             let left = |sent: u64, settled| sent.saturating_sub(memory.load(settled, Acquire));
             let bytes = left(route.sent_bytes, route.shared.settled_bytes());
             let datagrams = left(route.sent_datagrams, route.shared.settled_datagrams());
-            let payloads = bytes.saturating_sub(datagrams * PREFIX_BYTES as u64);
-            (bytes != 0).then_some((route.destination, payloads))
-        })
+            bytes.saturating_sub(datagrams * PREFIX_BYTES as u64)
+        });
+        payloads.sum()
+    }
+
+    pub(crate) fn has_unsettled(&self, memory: &impl SharedMemory, to: SocketAddr) -> bool {
+        (self.routes.iter().filter(|route| route.destination == to))
+            .any(|route| route.sent_bytes > memory.load(route.shared.settled_bytes(), Acquire))
     }
 
     /// Sets how much each destination may have unsettled. The last datagram may overshoot it.
