@@ -1,8 +1,10 @@
 """A daemon for each test, and running programs."""
 
+import contextlib
 import os
 import random
 import shutil
+import signal
 import subprocess
 import tempfile
 import time
@@ -51,6 +53,15 @@ class WithDaemon(unittest.TestCase):
         )
         wait_until(lambda: self.path.exists() or self.daemon.poll() is not None)
         self.assertIsNone(self.daemon.poll())
+
+    @contextlib.contextmanager
+    def daemon_stopped(self):
+        self.daemon.send_signal(signal.SIGSTOP)
+        os.waitpid(self.daemon.pid, os.WUNTRACED)
+        try:
+            yield
+        finally:
+            self.daemon.send_signal(signal.SIGCONT)
 
     def kill_daemon(self):
         self.daemon.kill()

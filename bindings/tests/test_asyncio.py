@@ -87,6 +87,22 @@ class Asyncio(WithDaemon):
         await last
 
     @with_two_sockets
+    async def test_a_cancelled_send_leaves_no_answer_for_the_next(self, a, b):
+        with self.daemon_stopped(), self.assertRaises(asyncio.TimeoutError):
+            await asyncio.wait_for(a.sendto(b"early", "service/db"), 0.01)
+        # Once this is answered, so is the question before it.
+        with self.assertRaises(rds.UnknownName):
+            await a.resolve("service/other")
+        await b.register_service("db")
+        await a.sendto(b"late", "service/db")
+        self.assertEqual(await b.recv(), b"late")
+
+    def test_a_socket_can_be_closed_after_its_loop(self):
+        sock = asyncio.run(rds.aio.bind(4000))
+        asyncio.run(sock.close())
+        rds.Socket(4000).close()
+
+    @with_two_sockets
     async def test_waiting_beside_unread_datagrams_costs_no_cpu(self, a, b):
         await b.sendto(b"unread", a.getsockname())
         await congest(a, b)

@@ -156,6 +156,17 @@ class Blocking(WithDaemon):
         while self.a.receive() != gone:
             pass
 
+    def test_a_send_that_timed_out_leaves_no_answer_for_the_next(self):
+        self.a.settimeout(0.01)
+        with self.daemon_stopped():
+            self.assertRaises(TimeoutError, self.a.sendto, b"early", "service/db")
+        self.a.settimeout(PATIENCE)
+        # Once this is answered, so is the question before it.
+        self.assertRaises(rds.UnknownName, self.a.resolve, "service/other")
+        self.b.register_service("db")
+        self.a.sendto(b"late", "service/db")
+        self.assertEqual(self.b.recv(), b"late")
+
     def test_threads_run_while_others_wait(self):
         def drain(count):
             return [self.b.recv()[0] for _ in range(count)]

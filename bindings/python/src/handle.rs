@@ -83,8 +83,17 @@ impl Handle {
     ) -> PyResult<T> {
         let timeout = timeout.map(duration).transpose()?;
         let first = attempt(&*self.get()?);
+        let may_wait = timeout != Some(Duration::ZERO);
         match first {
-            Err(Error::WouldBlock | Error::Congested(_)) if timeout != Some(Duration::ZERO) => {}
+            Err(Error::WouldBlock | Error::Congested(_)) if may_wait => {}
+            // So soon, this answers a call that gave up, perhaps long ago. The question is put again.
+            Err(
+                Error::UnknownService { .. }
+                | Error::EmptyGroup(_)
+                | Error::HostSilent(_)
+                | Error::NoMaster(_)
+                | Error::TooManyNames,
+            ) if may_wait => {}
             done => return done.map_err(|error| exception(py, error)),
         }
         let started = Instant::now();

@@ -25,6 +25,8 @@ _T = TypeVar("_T")
 # A socket that never has to wait lets other tasks run after this many calls.
 _CALLS_PER_TURN = 128
 _INPUT, _PROGRESS = True, False
+# How the search for a service or a group can fail.
+_REFUSALS = (errno.ENOENT, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.ENOBUFS)
 
 
 async def bind(port: int = 0, *, path: str | PathLike[str] | None = None) -> "Socket":
@@ -58,7 +60,8 @@ class Socket(CommonSocket):
         """Frees the port, even if cancelled. Calls that are waiting raise OSError."""
         if self._closing is None:
             self._loop.remove_reader(self._bell)
-            self._closing = self._loop.run_in_executor(None, self._core.close)
+            # The socket's own loop may have ended.
+            self._closing = asyncio.get_running_loop().run_in_executor(None, self._core.close)
             self._wake_all()
         await asyncio.shield(self._closing)
 
@@ -147,18 +150,22 @@ class Socket(CommonSocket):
         if self._calls_left <= 0:
             self._calls_left = _CALLS_PER_TURN
             await asyncio.sleep(0)
-        armed = False
+        armed, first = False, True
         while self._closing is None:
             try:
                 return call(*arguments, 0.0)
             except BlockingIOError:
                 pass
+            except OSError as error:
+                # So soon, this answers a call that was cancelled, perhaps long ago.
+                if not (first and error.errno in _REFUSALS):
+                    raise
             # The bell rings only for what happens after it is armed, so a try comes between.
             if armed:
                 await self._next_ring()
             else:
                 self._core.arm_bell(for_input)
-            armed = not armed
+            armed, first = not armed, False
         raise OSError(errno.EBADF, "the socket is closed")
 
     async def _next_ring(self) -> None:
