@@ -38,6 +38,7 @@ mod report;
 mod socket;
 #[cfg(feature = "tokio")]
 pub mod tokio;
+mod values;
 
 // Public for the daemon and the test crates alone: no promise of stability covers these two.
 #[doc(hidden)]
@@ -51,11 +52,8 @@ pub use daemon_client::DaemonClient;
 pub use destination::ToDestination;
 pub use error::{Error, Result};
 pub use event::{Event, Received};
-pub use rds_proto::cluster::{
-    Group, GroupInfo, Mgid, Name, NameError, NodeInfo, NodeRole, PathEntry, PortInfo, ServiceInfo,
-};
-pub use rds_proto::datagram::{Fate, MAX_DATAGRAM_BYTES, Refusal, SocketId};
 pub use report::{DatagramId, Report};
 #[doc(hidden)]
 pub use socket::{Awaited, Pending};
 pub use socket::{RdsSocket, SendOptions};
+pub use values::*;

@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rds_sock::message::{decode, encode};
 use rds_sock::{Error, MAX_DATAGRAM_BYTES};
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use test_daemon::TestDaemon;
 
@@ -77,6 +78,34 @@ fn sizes_and_nesting_are_bounded() {
     let unknown_field = [&b"\xa1\x63Put\xa3\x61?"[..], &[0x81; 1_000_000]].concat();
     assert!(complaint(&unknown_field).contains("nested too deeply"));
     assert!(complaint(b"\x64Stop!").contains("more bytes follow"));
+}
+
+#[test]
+fn no_byte_repeated_overflows_the_stack() {
+    for byte in 0..=u8::MAX {
+        let payload = vec![byte; MAX_DATAGRAM_BYTES];
+        assert!(decode::<IgnoredAny>(&payload, anyone()).is_err(), "{byte}");
+        assert!(decode::<String>(&payload, anyone()).is_err(), "{byte}");
+        assert!(decode::<i128>(&payload, anyone()).is_err(), "{byte}");
+    }
+}
+
+#[test]
+fn the_edges_of_each_type_come_back() {
+    let edges = (
+        (i64::MIN, u64::MAX, i128::MIN, u128::MAX, -1i128, i8::MIN),
+        (
+            '\u{10ffff}',
+            f32::MAX,
+            f64::MIN_POSITIVE,
+            Some(()),
+            anyone(),
+        ),
+    );
+    fn again<T: Serialize + DeserializeOwned>(value: &T) -> T {
+        decode(&encode(value).unwrap(), anyone()).unwrap()
+    }
+    assert_eq!(again(&edges), edges);
 }
 
 #[test]
