@@ -175,6 +175,7 @@ fn a_bad_request_is_refused_and_the_connection_goes_on() {
         (FLUSH, vec![0], INVALID),
         (CANCEL, vec![0; 17], INVALID),
         (SEND, flagged, UNSUPPORTED),
+        (SEND, vec![0; 3], INVALID),
         (SEND, datagram(nowhere, b""), INVALID),
         (
             SEND,
@@ -192,7 +193,7 @@ fn a_bad_request_is_refused_and_the_connection_goes_on() {
         assert_eq!(error[0], code, "kind {kind}");
         assert!(error.len() > 10 && !error[1..].iter().any(u8::is_ascii_control));
     }
-    assert_eq!(number(&plain.ask(FLUSH, &[], FLUSHED)), 3);
+    assert_eq!(number(&plain.ask(FLUSH, &[], FLUSHED)), 4);
 }
 
 #[test]

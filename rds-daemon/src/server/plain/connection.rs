@@ -23,6 +23,8 @@ use crate::server::client::{Client, Reading};
 use crate::server::clients::Service;
 use crate::server::random_bytes;
 
+const SEND_KIND: u8 = 2;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
     Open,
@@ -189,7 +191,11 @@ impl Connection {
             let (tag, request) = (frame.tag, parse(frame.body));
             let outcome = match &mut self.socket {
                 Some(socket) => request
-                    .and_then(|(request, rest)| socket.perform(service.now, tag, request, rest)),
+                    .and_then(|(request, rest)| socket.perform(service.now, tag, request, rest))
+                    // By its kind alone, so that a Send too short to parse counts too.
+                    .inspect_err(|_| {
+                        socket.undelivered += u64::from(frame.body.first() == Some(&SEND_KIND));
+                    }),
                 // Any failure is the end, or requests sent behind a bind would each fail in turn.
                 None => {
                     let (Request::Bind { port }, _) = request? else {

@@ -87,8 +87,7 @@ impl Socket {
                     0 => Terms::NONE.deadline,
                     ms => (now.as_nanos().div_ceil(NANOS_PER_MS) + ms) * NANOS_PER_MS,
                 };
-                (self.send(to, flags, Terms { deadline, pin }, rest))
-                    .inspect_err(|_| self.undelivered += 1)
+                self.send(to, flags, Terms { deadline, pin }, rest)
             }
             Request::Flush if self.flushes.len() >= MAX_PLAIN_FLUSHES => Err(Failure::new(
                 Code::Limit,
