@@ -259,6 +259,16 @@ fn no_lock_is_held_twice_and_tokens_rise_whatever_is_killed() {
 }
 
 #[test]
+fn a_client_says_that_there_is_no_manager_and_waits_for_one() {
+    let site = Site::new();
+    let _daemon = site.start_daemon();
+    let mut client = site.ask_for("page", &site);
+    client.wait_for_stderr("no socket is bound");
+    let _manager = site.start_manager();
+    assert_eq!(await_token(&mut client), 1);
+}
+
+#[test]
 fn a_manager_does_not_start_beside_another_or_on_a_damaged_ledger() {
     let site = Site::new();
     let _daemon = site.start_daemon();

@@ -53,6 +53,7 @@ pub async fn hold(manager: &str, lock: &str) -> Outcome {
 
 /// Repeats `request` until the manager says something.
 async fn ask(socket: &RdsSocket, manager: SocketAddr, request: &Request) -> Result<Answer> {
+    let mut has_complained = false;
     loop {
         socket.send_message(request, manager).await?;
         let answer = async {
@@ -67,8 +68,12 @@ async fn ask(socket: &RdsSocket, manager: SocketAddr, request: &Request) -> Resu
         if let Ok(answer) = timeout(REPEAT, answer).await {
             return answer;
         }
-        // Refusals, while the manager is being restarted.
-        while socket.take_report()?.is_some() {}
+        // The manager may be restarting, or its address may be wrong.
+        while let Some(report) = socket.take_report()? {
+            if !std::mem::replace(&mut has_complained, true) {
+                eprintln!("the manager cannot be reached, still trying: {report}");
+            }
+        }
     }
 }
 

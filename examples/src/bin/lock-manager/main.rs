@@ -46,7 +46,10 @@ async fn main() -> std::process::ExitCode {
 async fn run() -> rds_examples::Outcome {
     let args: Vec<String> = std::env::args().skip(1).collect();
     match &args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["serve", port, directory] => manager::serve(port.parse()?, directory.as_ref()).await,
+        ["serve", port, directory] => {
+            let port = (port.parse()).map_err(|_| format!("{port:?} is not a port"))?;
+            manager::serve(port, directory.as_ref()).await
+        }
         ["hold", manager, lock] => client::hold(manager, lock).await,
         _ => Err("usage: lock-manager serve PORT DIRECTORY | hold HOST:PORT LOCK".into()),
     }

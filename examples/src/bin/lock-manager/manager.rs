@@ -7,6 +7,7 @@
 //!   lock is freed after a time of grace. One that is stalled for all that time loses its lock
 //!   unawares, and only its token then stops it from doing harm.
 //! - **A host has restarted** (`PeerRestarted`): nothing more, as `SocketClosed` follows.
+//! - **Events were left out** (`Missed`): any client may be gone, so it watches them all afresh.
 //! - **The manager has restarted**: every grant was on disk before it was sent, so it watches the
 //!   same holders again, and goes on from the same token. Those who wait ask again.
 
@@ -46,19 +47,15 @@ pub async fn serve(port: u16, directory: &Path) -> Outcome {
 
     let socket = RdsSocket::bind(port).await?;
     socket.set_time_to_live(Some(TIME_TO_LIVE))?;
-    for Holder { client, .. } in ledger.holders.values() {
-        socket.watch_socket(client.addr, client.id).await?;
-    }
-    eprintln!("listening on {}", socket.local_addr());
-    let waiting = Vec::new();
-    Manager {
+    let mut manager = Manager {
         socket,
         directory,
         ledger,
-        waiting,
-    }
-    .run()
-    .await
+        waiting: Vec::new(),
+    };
+    manager.watch_afresh().await?;
+    eprintln!("listening on {}", manager.socket.local_addr());
+    manager.run().await
 }
 
 impl Manager<'_> {
@@ -78,11 +75,24 @@ impl Manager<'_> {
                     }
                     Received::Event(Event::SocketClosed { id, .. }) => self.note_closed(id),
                     Received::Event(Event::PeerDown(host)) => eprintln!("{host} is silent"),
+                    Received::Event(Event::Missed) => self.watch_afresh().await?,
                     Received::Event(_) => {}
                 },
                 _ = ticks.tick() => self.tick()?,
             }
         }
+    }
+
+    /// A new watch tells at once of a socket that is gone already.
+    async fn watch_afresh(&self) -> Outcome {
+        let holders = (self.ledger.holders.values())
+            .filter(|holder| holder.closed_for.is_none())
+            .map(|holder| holder.client);
+        for client in holders.chain(self.waiting.iter().map(|claim| claim.1)) {
+            self.socket.unwatch_socket(client.addr, client.id).await?;
+            self.socket.watch_socket(client.addr, client.id).await?;
+        }
+        Ok(())
     }
 
     async fn handle(&mut self, request: Request, client: Client) -> Outcome {
