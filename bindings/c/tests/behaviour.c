@@ -155,6 +155,17 @@ static void waiting_datagrams_can_be_cancelled(void) {
     CHECK(report.fate == RDS_FATE_CANCELLED);
 }
 
+static void a_datagram_that_waits_past_its_time_expires(void) {
+    rds_report report;
+    rds_datagram_id id;
+    rds_send_options brief = {.addr = &at_b.sa, .addr_len = sizeof at_b, .time_to_live_ms = 1};
+    congest();
+    CHECK(rds_set_option(a, RDS_OPT_SEND_BUFFER, 1 << 20) == 0);
+    CHECK(rds_send_with(a, "x", 1, &brief, sizeof brief, &id) == 1);
+    while (rds_take_report(a, &report, sizeof report) == 0) CHECK(readable(a, 30000) == 1);
+    CHECK(report.fate == RDS_FATE_EXPIRED && report.first == id.sequence);
+}
+
 static void services_and_groups_are_destinations(void) {
     FAILS(rds_sendto_name(a, "x", 1, "service/db"), ENOENT);
     CHECK(rds_register_service(b, "db") == 0);
@@ -217,6 +228,7 @@ static const struct { const char *name; void (*run)(void); } cases[] = {
     CASE(undelivered_datagrams_are_reported),
     CASE(the_descriptor_tells_of_input_and_room),
     CASE(waiting_datagrams_can_be_cancelled),
+    CASE(a_datagram_that_waits_past_its_time_expires),
     CASE(services_and_groups_are_destinations),
     CASE(watches_give_events),
     CASE(each_thread_has_its_own_last_error),
