@@ -192,22 +192,27 @@ fn a_destination_that_is_not_one_reachable_host_is_an_error_of_the_send() {
 }
 
 #[test]
-fn a_signal_handler_interrupts_a_timed_receive_and_nothing_is_lost() {
+fn a_signal_handler_interrupts_a_timed_receive_with_or_without_a_daemon() {
     in_own_process(|| {
-        let host = Host::killable();
+        let mut host = Host::killable();
         let socket = host.bind(7);
         signal_hook::flag::register(libc::SIGUSR1, Arc::default()).unwrap();
-        thread::scope(|scope| {
-            let (tell, told) = mpsc::channel();
-            let socket = &socket;
-            let reader = blocked(scope, move || {
-                tell.send(rustix::thread::gettid()).unwrap();
-                socket.recv(&mut [])
-            });
-            // Given a thread's id, `kill` signals the process, and prefers that thread.
-            kill_process(told.recv().unwrap(), Signal::USR1).unwrap();
-            assert_fails!(reader.join().unwrap(), Error::Interrupted);
-        });
+        let interrupt = || {
+            thread::scope(|scope| {
+                let (tell, told) = mpsc::channel();
+                let socket = &socket;
+                let reader = blocked(scope, move || {
+                    tell.send(rustix::thread::gettid()).unwrap();
+                    socket.recv(&mut [])
+                });
+                // Given a thread's id, `kill` signals the process, and prefers that thread.
+                let thread = told.recv().unwrap();
+                wait_until(|| reader.is_finished() || kill_process(thread, Signal::USR1).is_err());
+                assert_fails!(reader.join().unwrap(), Error::Interrupted);
+            })
+        };
+        interrupt();
+        host.restart_around(|_| interrupt());
         assert_reaches(&socket, &socket);
     });
 }

@@ -6,13 +6,17 @@
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
-use std::sync::PoisonError;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use rds_proto::local::question::Holding;
 use rds_proto::local::record::Subject;
 use rds_proto::local::{Denial, Reply, Request};
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
+    timerfd_settime,
+};
 
 use super::kernel_like::{Relocate, move_each};
 use super::readiness::Ready;
@@ -75,6 +79,8 @@ pub(super) struct Attachment {
     lost_watches: Vec<Subject>,
     lost_holdings: Vec<Holding>,
     retry_timer: Option<OwnedFd>,
+    /// For the descriptors that come with each new daemon.
+    relocate: Option<Relocate>,
 }
 
 impl Attachment {
@@ -93,11 +99,13 @@ impl Attachment {
             lost_watches: Vec::new(),
             lost_holdings: Vec::new(),
             retry_timer: None,
+            relocate: None,
         }
     }
 
     pub(super) fn move_descriptors(&mut self, relocate: Relocate) {
         move_each([&mut self.memory_file, &mut self.claim], relocate);
+        self.relocate = Some(relocate);
     }
 }
 
@@ -179,14 +187,11 @@ impl RdsSocket {
             Stage::Asking { daemon, .. } => Some(daemon.stream()),
             Stage::Searching { .. } | Stage::Rewatching => None,
         };
+        let pause = left.min(RETRY_INTERVAL);
         match answerer {
-            // A restart of the daemon should not surface as an interrupted call.
-            Some(stream) => super::doorbell::poll(&stream, left.min(RETRY_INTERVAL))
-                .or_else(ignore_interruption),
-            None => {
-                std::thread::sleep(left.min(RETRY_INTERVAL));
-                Ok(())
-            }
+            // This wait is brief, and cannot heed `SA_RESTART`.
+            Some(stream) => super::doorbell::poll(&stream, pause).or_else(ignore_interruption),
+            None => sleep(pause, deadline.is_none()),
         }
     }
 
@@ -290,7 +295,7 @@ impl RdsSocket {
         }
         let ending = match reply {
             Ok(Reply::Bound { id, token, .. }) => {
-                let (stream, mut descriptors) = daemon.into_parts();
+                let (mut stream, mut descriptors) = daemon.into_parts();
                 // Without the new lifeline we would take this daemon for dead too.
                 if descriptors
                     .next()
@@ -312,7 +317,13 @@ impl RdsSocket {
                     attachment.claim = claim;
                 }
                 self.id.store(id.to_bits(), Relaxed);
-
+                if let Some(relocate) = attachment.relocate {
+                    move_each([&mut attachment.claim], relocate);
+                    if let Some(moved) = relocate(stream.as_fd()) {
+                        self.readiness.remove(stream.as_fd());
+                        stream = Arc::new(moved.into());
+                    }
+                }
                 self.doorbell.replace(stream);
                 return Some(Stage::Rewatching);
             }
@@ -367,6 +378,30 @@ impl RdsSocket {
             .store(layout::ATTACHMENTS, attachments + 1, Release);
         self.readiness.ring_bell();
         self.show_readiness(Ready::NOTHING);
+    }
+}
+
+/// Signals end it as they end a wait for a daemon that is there: one with no deadline is `restartable`,
+/// as a blocking read is.
+fn sleep(pause: Duration, restartable: bool) -> Result<()> {
+    // A timer of zero would never fire.
+    let pause = Timespec::try_from(pause.max(Duration::from_nanos(1))).unwrap_or_default();
+    let timer =
+        restartable.then(|| timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC));
+    let once = Itimerspec {
+        it_interval: Timespec::default(),
+        it_value: pause,
+    };
+    match timer {
+        Some(Ok(timer)) if timerfd_settime(&timer, TimerfdTimerFlags::empty(), &once).is_ok() => {
+            rustix::io::read(&timer, &mut [0; 8])
+                .map(drop)
+                .map_err(Error::from_os)
+        }
+        _ => match rustix::event::poll(&mut [], Some(&pause)) {
+            Err(errno) if !restartable => Err(Error::from_os(errno)),
+            _ => Ok(()),
+        },
     }
 }
 
