@@ -173,16 +173,15 @@ def congested(monitor: bool = False) -> tuple[Socket, Socket, int]:
     sender, receiver = pair()
     receiver.setsockopt(SOL_SOCKET, SO_RCVBUF, 8192)
     sender.setsockopt(SOL_RDS, CONG_MONITOR, monitor)
-    accepted = 0
-    while accepted < 16384:
+    for accepted in range(16384):
+        polled(sender, select.POLLOUT, PATIENCE)
         result = attempt(sender.send, bytes(1024), MSG_DONTWAIT)
         if result == "ENOBUFS":
             return sender, receiver, accepted
-        if result not in (1024, "EAGAIN"):
+        if result != 1024:
             raise RuntimeError(f"{result} before ENOBUFS")
-        accepted += result == 1024
         # Slowly at first, so that little is on its way when the kernel's port turns congested.
-        if accepted < 20 or result == "EAGAIN":
+        if accepted < 20:
             time.sleep(0.005)
     raise RuntimeError("never congested")
 

@@ -1,8 +1,8 @@
 //! RDS sockets in an epoll set.
 //!
-//! Their readiness is worked out here, beside the kernel's set. That set holds each placeholder all
-//! the same, so the kernel checks every `epoll_ctl`. There it gives one event for each change, a
-//! *kick*, which wakes a thread that went to sleep in the kernel before the set had an RDS socket.
+//! Their readiness is worked out here, beside the kernel's set. Each change also puts the
+//! placeholder into that set, where it gives one event, a *kick*. This wakes a thread that went to
+//! sleep in the kernel before the set had an RDS socket.
 
 use std::os::fd::RawFd;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,7 +10,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwap;
-use libc::{EPOLLET, EPOLLONESHOT, POLLERR, POLLIN, epoll_event, sigset_t};
+use libc::{
+    EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, EPOLLET, EPOLLONESHOT, POLLERR, POLLIN,
+    epoll_event, sigset_t,
+};
+use rustix::io::Errno;
 
 use crate::poll::{READABLE, WRITABLE, interest};
 use crate::socket::Socket;
@@ -81,11 +85,15 @@ pub struct EpollSet {
     kicked: AtomicBool,
 }
 
-/// A placeholder is always writable, and nothing else.
-fn kick(events: i32) -> epoll_event {
-    epoll_event {
-        events: (events | EPOLLONESHOT) as u32,
+/// `EPOLL_CTL_ADD` gives a kick, since a placeholder is always hung up. `EPOLL_CTL_DEL` withdraws it.
+fn kick(set_fd: RawFd, operation: i32, fd: RawFd) -> Result<()> {
+    let event = epoll_event {
+        events: EPOLLONESHOT as u32,
         u64: KICK,
+    };
+    match sys::epoll_ctl(set_fd, operation, fd, event) {
+        Err(Errno::EXIST | Errno::NOENT) => Ok(()),
+        outcome => outcome,
     }
 }
 
@@ -98,7 +106,8 @@ pub fn control(
     event: epoll_event,
 ) -> Result<()> {
     IN_USE.store(true, Relaxed);
-    sys::epoll_ctl(set_fd, operation, fd, kick(0))?;
+    // This also has the kernel check that it is an epoll set.
+    kick(set_fd, EPOLL_CTL_DEL, fd)?;
     let set = table::set_or_new(set_fd)?;
     let member = Arc::new(Member {
         fd,
@@ -107,21 +116,29 @@ pub fn control(
         data: event.u64,
         reported: AtomicU64::new(0),
     });
+    let is_it = |other: &Arc<Member>| other.fd == fd && other.socket.ptr_eq(&member.socket);
+    let mut outcome = Ok(());
     set.members.rcu(|members| {
-        let stays = |other: &&Arc<Member>| {
-            other.socket.strong_count() != 0
-                && !(other.fd == fd && other.socket.ptr_eq(&member.socket))
+        outcome = match (operation, members.iter().any(is_it)) {
+            (EPOLL_CTL_ADD, false) | (EPOLL_CTL_MOD | EPOLL_CTL_DEL, true) => Ok(()),
+            (EPOLL_CTL_ADD, true) => Err(Errno::EXIST),
+            (EPOLL_CTL_MOD | EPOLL_CTL_DEL, false) => Err(Errno::NOENT),
+            _ => Err(Errno::INVAL),
         };
-        let added = (operation != libc::EPOLL_CTL_DEL).then_some(&member);
-        Vec::from_iter(members.iter().filter(stays).chain(added).cloned())
+        if outcome.is_err() {
+            return members.clone();
+        }
+        let stays = |other: &&Arc<Member>| other.socket.strong_count() != 0 && !is_it(other);
+        let added = (operation != EPOLL_CTL_DEL).then_some(&member);
+        Arc::new(members.iter().filter(stays).chain(added).cloned().collect())
     });
-    if operation != libc::EPOLL_CTL_DEL {
+    if set.members.load().iter().any(is_it) {
         // Only now would the thread that it wakes find the member.
-        sys::epoll_ctl(set_fd, libc::EPOLL_CTL_MOD, fd, kick(libc::EPOLLOUT))?;
+        kick(set_fd, EPOLL_CTL_ADD, fd)?;
         set.kicked.store(true, Relaxed);
     }
     set.sleepers().wake_all();
-    Ok(())
+    outcome
 }
 
 #[inline]
@@ -185,8 +202,8 @@ impl EpollSet {
         if self.kicked.swap(false, Relaxed) {
             for member in self.members.load().iter() {
                 if member.socket.strong_count() != 0 && table::kind(member.fd) == Kind::Socket {
-                    // It fails only for a number that has been closed and used again.
-                    let _ = sys::epoll_ctl(fd, libc::EPOLL_CTL_MOD, member.fd, kick(0));
+                    // It fails only if another thread has closed one of the two.
+                    let _ = kick(fd, EPOLL_CTL_DEL, member.fd);
                 }
             }
         }

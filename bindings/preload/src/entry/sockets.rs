@@ -1,4 +1,4 @@
-//! Making a socket, its names and its options. The placeholder itself refuses `listen` and `accept`.
+//! Making a socket, its names and its options.
 
 use libc::{AF_RDS, SOL_SOCKET, c_int, c_ulong, c_void, sockaddr, socklen_t};
 use rustix::io::Errno;
@@ -51,6 +51,18 @@ replace! {
             return next::getpeername(fd, name, len);
         }
         on_socket(fd, |socket, _| memory::put_name(socket.peer_name()?, name, len).map(|()| 0)) as _
+    }
+
+    fn listen(fd: c_int, backlog: c_int) -> c_int {
+        if is_rds(fd) { fail(Errno::OPNOTSUPP) } else { next::listen(fd, backlog) }
+    }
+
+    fn accept(fd: c_int, name: *mut sockaddr, len: *mut socklen_t) -> c_int {
+        if is_rds(fd) { fail(Errno::OPNOTSUPP) } else { next::accept(fd, name, len) }
+    }
+
+    fn accept4(fd: c_int, name: *mut sockaddr, len: *mut socklen_t, flags: c_int) -> c_int {
+        if is_rds(fd) { fail(Errno::OPNOTSUPP) } else { next::accept4(fd, name, len, flags) }
     }
 
     fn shutdown(fd: c_int, how: c_int) -> c_int {

@@ -92,9 +92,9 @@ pub fn open(kind: i32, protocol: i32) -> Result<RawFd> {
     }
     fork::watch();
     let flags = SocketFlags::from_bits_retain(flags as u32);
-    // Of the Unix types, only this one is not hung up while unconnected.
+    // Where the library does not know it, as after `exec`, this type fails with `ENOTCONN`.
     let placeholder =
-        rustix::net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, flags, None)?;
+        rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
     let socket = Socket::new(Settings::of(placeholder.as_fd())?, None);
     table::insert(placeholder.as_raw_fd(), Entry::Socket(Arc::new(socket)))?;
     Ok(placeholder.into_raw_fd())

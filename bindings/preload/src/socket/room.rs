@@ -11,11 +11,14 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
 
 use libc::{POLLERR, POLLWRBAND};
-use rds_sock::Error;
+use rds_sock::{Error, MAX_DATAGRAM_BYTES};
 
 use super::{Link, Socket};
 use crate::lock;
 use crate::poll::{READABLE, WRITABLE};
+
+/// No socket can bind it.
+const UNCONGESTED_PORT: u16 = 1;
 
 #[derive(Debug, Default)]
 pub struct Room {
@@ -132,25 +135,47 @@ impl Room {
             .store(!refusals.congested.is_empty(), SeqCst);
     }
 
+    /// Whether a send of any size would find room.
     fn is_writable(&self, link: &Link) -> bool {
+        let was_held_back = self.is_held_back();
+        let has_room =
+            || self.ring_has_room(link) && link.core.is_attached() && self.is_below_limit(link);
+        // A caller that is about to sleep did not know that it had to ask for room.
+        has_room()
+            || (!was_held_back && link.core.ask_to_be_woken(false, true).is_ok() && has_room())
+    }
+
+    /// A ring that has just started over has only a few pages, until the daemon follows.
+    fn ring_has_room(&self, link: &Link) -> bool {
+        let fits = |to, len| !matches!(link.core.check_room(to, len), Err(Error::WouldBlock));
         if self.is_jammed.load(SeqCst) {
             let mut refusals = lock(&self.refusals);
-            refusals.jammed.take_if(|&mut (to, len)| {
-                !matches!(link.core.check_room(to, len), Err(Error::WouldBlock))
-            });
+            refusals.jammed.take_if(|&mut (to, len)| fits(to, len));
             self.is_jammed.store(refusals.jammed.is_some(), SeqCst);
+            if refusals.jammed.is_some() {
+                return false;
+            }
         }
-        !self.is_jammed.load(SeqCst) && link.core.is_attached() && self.is_below_limit(link)
+        let to = SocketAddr::new(link.node, UNCONGESTED_PORT);
+        let largest = self.limit().min(MAX_DATAGRAM_BYTES);
+        let has_room = fits(to, largest);
+        if !has_room {
+            self.note_jammed(to, largest);
+        }
+        has_room
+    }
+
+    fn is_held_back(&self) -> bool {
+        self.is_congested.load(SeqCst)
+            || self.is_jammed.load(SeqCst)
+            || self.allowance.load(Relaxed) <= 0
     }
 }
 
 impl Socket {
     /// Whether progress with what was sent could change the socket's readiness.
     pub fn is_held_back(&self) -> bool {
-        let room = &self.room;
-        room.is_congested.load(SeqCst)
-            || room.is_jammed.load(SeqCst)
-            || room.allowance.load(Relaxed) <= 0
+        self.room.is_held_back()
     }
 
     /// The socket's `poll` bits.
