@@ -1,6 +1,7 @@
 //! The protocol's types that applications meet. They have their examples here, where a daemon can run.
+//! Rustdoc shows each type's own text after what is written here.
 
-/// # Example
+/// A group of sockets that one send reaches.
 ///
 /// ```
 /// let news: rds_sock::Group = "news".parse()?;
@@ -10,7 +11,7 @@
 /// ```
 pub use rds_proto::cluster::Group;
 
-/// # Example
+/// A row of [`Cluster::groups`](crate::Cluster::groups).
 ///
 /// ```
 /// # test_daemon::run(|| {
@@ -22,7 +23,7 @@ pub use rds_proto::cluster::Group;
 /// ```
 pub use rds_proto::cluster::GroupInfo;
 
-/// # Example
+/// The address of a group.
 ///
 /// ```
 /// use rds_sock::{Group, Mgid};
@@ -34,7 +35,7 @@ pub use rds_proto::cluster::GroupInfo;
 /// ```
 pub use rds_proto::cluster::Mgid;
 
-/// # Example
+/// A text that is valid as a name.
 ///
 /// ```
 /// let name: rds_sock::Name = "ledger/eu-1".parse()?;
@@ -43,7 +44,7 @@ pub use rds_proto::cluster::Mgid;
 /// ```
 pub use rds_proto::cluster::Name;
 
-/// # Example
+/// The error from parsing a [`Name`] or a [`Group`].
 ///
 /// ```
 /// use rds_sock::{Name, NameError};
@@ -53,7 +54,7 @@ pub use rds_proto::cluster::Name;
 /// ```
 pub use rds_proto::cluster::NameError;
 
-/// # Example
+/// A row of [`Cluster::nodes`](crate::Cluster::nodes).
 ///
 /// ```
 /// # test_daemon::run(|| {
@@ -65,7 +66,7 @@ pub use rds_proto::cluster::NameError;
 /// ```
 pub use rds_proto::cluster::NodeInfo;
 
-/// # Example
+/// Whether a node is the master.
 ///
 /// ```
 /// # test_daemon::run(|| {
@@ -76,7 +77,7 @@ pub use rds_proto::cluster::NodeInfo;
 /// ```
 pub use rds_proto::cluster::NodeRole;
 
-/// # Example
+/// An entry of [`NodeInfo::ports`].
 ///
 /// ```
 /// # test_daemon::run(|| {
@@ -89,7 +90,7 @@ pub use rds_proto::cluster::NodeRole;
 /// ```
 pub use rds_proto::cluster::PathEntry;
 
-/// # Example
+/// A row of [`Cluster::paths`](crate::Cluster::paths).
 ///
 /// ```
 /// # test_daemon::run(|| {
@@ -100,7 +101,7 @@ pub use rds_proto::cluster::PathEntry;
 /// ```
 pub use rds_proto::cluster::PortInfo;
 
-/// # Example
+/// A row of [`Cluster::services`](crate::Cluster::services).
 ///
 /// ```
 /// # test_daemon::run(|| {
@@ -114,7 +115,7 @@ pub use rds_proto::cluster::PortInfo;
 /// ```
 pub use rds_proto::cluster::ServiceInfo;
 
-/// # Example
+/// The outcome that a [`Report`](crate::Report) tells of.
 ///
 /// ```
 /// # test_daemon::run(|| {
@@ -129,7 +130,7 @@ pub use rds_proto::cluster::ServiceInfo;
 /// ```
 pub use rds_proto::datagram::Fate;
 
-/// # Example
+/// The most bytes that one send takes.
 ///
 /// ```
 /// # test_daemon::run(|| {
@@ -141,7 +142,7 @@ pub use rds_proto::datagram::Fate;
 /// ```
 pub use rds_proto::datagram::MAX_DATAGRAM_BYTES;
 
-/// # Example
+/// The reason in [`Fate::Refused`].
 ///
 /// ```
 /// # test_daemon::run(|| {
@@ -155,7 +156,7 @@ pub use rds_proto::datagram::MAX_DATAGRAM_BYTES;
 /// ```
 pub use rds_proto::datagram::Refusal;
 
-/// # Example
+/// The identity of a socket.
 ///
 /// ```
 /// # test_daemon::run(|| {
