@@ -106,16 +106,26 @@ def inet6(local: str, peer: str) -> None:
     assert attempt(bound6, peer) == "EADDRNOTAVAIL"
 
 
+def low_descriptors() -> list[int]:
+    return [fd for fd in range(256) if os.path.lexists(f"/proc/self/fd/{fd}")]
+
+
 def echo(local: str) -> None:
     """Sleeps in epoll, and returns each datagram, until an empty one."""
     sock, epoll = bound(STREAM_PORT), select.epoll()
     epoll.register(sock, select.EPOLLIN)
+    at_first = low_descriptors()
     print("bound", flush=True)
     while epoll.poll():
         datagram, sender = sock.recvfrom(2048)
         sock.sendto(datagram, sender)
         if not datagram:
-            return
+            break
+    # The descriptors of a daemon that has restarted are as safe as the first one's.
+    assert low_descriptors() == at_first
+    os.closerange(epoll.fileno() + 1, 1 << 20)
+    sock.sendto(b"x", sock.getsockname())
+    assert epoll.poll() and sock.recv(9) == b"x"
 
 
 def stream(local: str, peer: str) -> None:
