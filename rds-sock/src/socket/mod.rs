@@ -570,7 +570,7 @@ impl RdsSocket {
                     .wait(ticket, deadline)
                     .or_else(ignore_interruption)?;
             } else {
-                self.await_daemon(deadline)?;
+                self.await_daemon(deadline).or_else(ignore_interruption)?;
             }
         }
     }

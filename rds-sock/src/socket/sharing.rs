@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use rds_proto::datagram::SocketId;
 
+use super::attachment::ignore_interruption;
 use super::readiness::Readiness;
 use super::wait::Patience;
 use super::{RdsSocket, lock};
@@ -167,7 +168,7 @@ impl RdsSocket {
 
         let deadline = Patience::For(JOIN_TIME).deadline();
         while !self.reattach()? && self.lifeline.is_held() && Some(monotonic_nanos()) < deadline {
-            self.await_daemon(deadline)?;
+            self.await_daemon(deadline).or_else(ignore_interruption)?;
         }
         Ok(self)
     }
