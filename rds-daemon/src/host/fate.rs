@@ -31,7 +31,11 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         };
         let is_leg = flow.saved.group.is_some();
         match refusal {
-            None if is_leg => self.note_reached(id, first_count..end.count),
+            None if is_leg => {
+                self.drop_to(id, end);
+                self.note_reached(id, first_count);
+                return Ok(());
+            }
             Some(why) if !flow.is_expired(flow.span_at(first_count)) => {
                 self.store.check_room(0, Claim::Ledger)?;
                 let has_left = is_leg
@@ -143,8 +147,8 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             if budget.next().is_none() {
                 return Ok(false);
             }
-            let counts =
-                first_count.max(flow.saved.settled_count)..flow.span_at(first_count).end.count;
+            let head_count = flow.saved.settled_count;
+            let counts = first_count.max(head_count)..flow.span_at(first_count).end.count;
             self.store.check_room(0, Claim::Ledger)?;
             self.report_unfinished(id, counts, Fate::Expired);
             self.edit_flow(id, |flow, store| {
@@ -153,6 +157,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
                 flow.skip_expired(store);
                 flow.drop_to(store, flow.head());
             });
+            self.note_reached(id, head_count);
         }
         if self
             .flows

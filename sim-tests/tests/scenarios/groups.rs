@@ -1,5 +1,7 @@
 //! A member gets each datagram once and in order, or a gap where it may not have.
 
+use std::time::Duration;
+
 use rds_proto::cluster::{Listing, Query};
 use rds_proto::datagram::Refusal;
 use rds_proto::local::question::{Answer, Holding};
@@ -237,6 +239,27 @@ fn copies_that_would_crowd_the_store_are_refused_for_all() {
     let too_large = Fate::Refused(Refusal::GroupTooLarge);
     assert_eq!(copy_fates(&cluster, sender), [(None, too_large, 1)]);
     assert_eq!([cluster[b].lengths(), cluster[c].lengths()], [[4, 30]; 2]);
+}
+
+#[test]
+fn a_member_that_leaves_is_no_failure_among_datagrams_that_expire() {
+    let (mut cluster, sender, [b, c]) = trio(calm(4));
+    let late = Message {
+        time_to_live: Some(Duration::from_nanos(1)),
+        ..Message::from(8)
+    };
+    // Its refusals then come after all that the other member got.
+    cluster.network.cut(A, B);
+    cluster.leave(b, group());
+    for len in [10, 20, 30] {
+        cluster.send_all(sender, group(), [late, len.into()]);
+    }
+    cluster.run_for(ms(50));
+    cluster.network.heal();
+    cluster.finish();
+    assert_eq!(cluster[c].lengths(), [4, 10, 20, 30]);
+    let fates = fates(&cluster[sender]);
+    assert!(fates.iter().all(|&(fate, _)| fate == Fate::Expired));
 }
 
 #[test]

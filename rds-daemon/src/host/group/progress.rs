@@ -70,11 +70,15 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         }
     }
 
-    /// Notes that a leg has delivered these of its datagrams.
-    pub(in crate::host) fn note_reached(&mut self, id: FlowId, counts: Range<u64>) {
-        let Some(leg) = self.flows.get(id) else {
+    /// Notes that a leg's datagrams from `first_count` to its head were delivered, or have expired.
+    /// The latter expire on every leg, so they need no other report, and must leave no hole.
+    pub(in crate::host) fn note_reached(&mut self, id: FlowId, first_count: u64) {
+        let is_moved_leg =
+            |flow: &&Flow| flow.saved.group.is_some() && first_count < flow.saved.settled_count;
+        let Some(leg) = self.flows.get(id).filter(is_moved_leg) else {
             return;
         };
+        let counts = first_count..leg.saved.settled_count;
         let socket = self.sockets.get_mut(&leg.saved.owner);
         let Some(Fanout { saved, changed, .. }) =
             socket.and_then(|socket| socket.fanouts.get_mut(&leg.saved.route))
