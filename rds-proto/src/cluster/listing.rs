@@ -1,5 +1,6 @@
 //! Questions about the cluster, and their answers. Bincode names a variant by its position and a
-//! field by its order, so variants are only ever added at the end, and fields never.
+//! field by its order, so variants are only ever added at the end, and fields never. So the
+//! structs are not `non_exhaustive`: more to say takes a new query, with a type of its own.
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
