@@ -9,7 +9,8 @@ use std::time::Duration;
 use rds_proto::cluster::PathEntry;
 use rds_proto::mad::RejectReason;
 
-use crate::Time;
+use crate::soft::Addressing;
+use crate::{KeyFault, KeyId, Time};
 
 /// One RC channel. An id is never given out twice by one adapter, so a stale one is harmless:
 /// every call ignores it.
@@ -53,6 +54,8 @@ pub struct Inquirer {
     pub(crate) transaction: u64,
     pub(crate) request_id: u32,
     pub(crate) service: u64,
+    /// For the answer, if the question came in an envelope.
+    pub(crate) addressing: Option<Addressing>,
 }
 
 /// The way to a peer, from one identity to the other.
@@ -108,6 +111,8 @@ pub enum CloseReason {
     Refused(u16),
     #[error("the peer speaks transport version {theirs}, and this host version {ours}")]
     VersionMismatch { ours: u8, theirs: u8 },
+    #[error("{0}")]
+    Key(KeyFault),
     #[error("the peer disconnected")]
     Disconnected,
     #[error("the peer stopped acknowledging")]
@@ -188,6 +193,8 @@ pub struct ChannelStats {
     pub window_bytes: u64,
     pub retransmissions: u64,
     pub migrations: u64,
+    /// The cluster key that the peer proved. With none, the channel is not authenticated.
+    pub key: Option<KeyId>,
 }
 
 /// No adapter lends a smaller send buffer.

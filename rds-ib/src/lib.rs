@@ -7,6 +7,7 @@
 
 mod carrier;
 mod common;
+mod crypto;
 mod hca;
 mod limits;
 mod link;
@@ -21,6 +22,7 @@ mod time;
 mod verbs;
 
 pub use carrier::Carrier;
+pub use crypto::{Entropy, Key, KeyFault, KeyId, Keyring};
 pub use hca::*;
 pub use link::{
     Arrival, Ecn, Link, MemoryLink, MemoryPacket, Route, Routes, Train, TransmitError, UdpLink,

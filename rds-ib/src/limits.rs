@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rds_proto::cluster::MAX_PORTS;
-use rds_proto::roce::{ACK_OVERHEAD_BYTES, AckRange, SEND_OVERHEAD_BYTES};
+use rds_proto::roce::{ACK_OVERHEAD_BYTES, AckRange, SEND_OVERHEAD_BYTES, TAG_SURPLUS_BYTES};
 
 use crate::MIN_MESSAGE_BYTES;
 
@@ -35,6 +35,23 @@ pub const MAX_DEFERRAL: Duration = Duration::from_secs(60);
 /// Answers to packets that belong to no channel: one per interval, after a burst.
 pub const STRAY_ANSWER_INTERVAL: Duration = Duration::from_micros(500);
 pub const STRAY_ANSWER_BURST: u32 = 256;
+/// A cookie is good in the epoch that it was made in, and until this many have begun.
+pub const COOKIE_EPOCH: Duration = Duration::from_secs(1);
+pub const COOKIE_EPOCHS: u64 = 3;
+
+// Keys
+
+/// A channel replaces its sending key after this many packets, or at the first after this long.
+pub const REKEY_AFTER_PACKETS: u64 = 1 << 22;
+pub const REKEY_AFTER_TIME: Duration = Duration::from_secs(120);
+/// A receiver follows its sender past this many keys of which it saw no packet.
+pub const MAX_GENERATIONS_SKIPPED: u8 = 2;
+/// A packet that this many have overtaken is taken for a replay, and so for lost.
+pub const REPLAY_WINDOW_PACKETS: u64 = 1_984;
+/// Requests that are remembered while their cookies last. The oldest is forgotten first.
+pub const MAX_SEEN_REQUESTS: usize = 16_384;
+/// Between two log lines about callers that are refused for one reason.
+pub const REFUSAL_LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 // Reliability
 
@@ -49,7 +66,7 @@ pub const ACK_EVERY_PACKETS: u32 = 16;
 /// A turn that sends this much takes the acknowledgements of its other channels along, which costs
 /// less than waking for them.
 pub const ACK_ALONG_BYTES: usize = 16 << 10;
-pub const MAX_ACK_RANGES: usize = 120;
+pub const MAX_ACK_RANGES: usize = 116;
 /// From the oldest unacknowledged message to the newest.
 pub const MAX_WINDOW_PACKETS: usize = 8_192;
 pub const MAX_WINDOW_BYTES: usize = 8 << 20;
@@ -218,12 +235,13 @@ pub const VERBS_SWEEP_INTERVAL: Duration = Duration::from_millis(50);
 pub const VERBS_REOPEN_INTERVAL: Duration = Duration::from_millis(250);
 
 const _: () = {
-    let smallest_packet = MIN_MTU - 48;
+    let smallest_packet = MIN_MTU - 48 - TAG_SURPLUS_BYTES;
     assert!(smallest_packet >= SEND_OVERHEAD_BYTES + MIN_MESSAGE_BYTES);
     assert!(smallest_packet >= ACK_OVERHEAD_BYTES + MAX_ACK_RANGES * AckRange::BYTES);
     assert!(2 * MAX_MTU <= BLOCK_BYTES && BLOCK_BYTES <= u16::MAX as usize);
     assert!(MAX_WINDOW_PACKETS <= u16::MAX as usize);
     assert!(2 * MAX_WINDOW_BYTES <= REORDER_POOL_BYTES);
     assert!(ECN_SUSPECT_LOSSES < BLACK_HOLE_LOSSES / 2);
+    assert!(TIME_WAIT.as_millis() > COOKIE_EPOCH.as_millis() * COOKIE_EPOCHS as u128);
     assert!(TIME_WAIT.as_millis() > 2 * CM_PATIENCE.as_millis());
 };

@@ -11,9 +11,9 @@ use rds_proto::roce;
 
 use crate::time::earlier;
 use crate::{
-    Carrier, ChannelId, ChannelStats, Endpoint, Event, Hca, Inquirer, LookupData, LookupId,
-    OpenError, PathInfo, PeerRules, PrivateData, RoceHca, SendStatus, ServiceId, SoftHca, TcpHca,
-    Time, UdpLink, VerbsError, VerbsHca,
+    Carrier, ChannelId, ChannelStats, Endpoint, Entropy, Event, Hca, Inquirer, Keyring, LookupData,
+    LookupId, OpenError, PathInfo, PeerRules, PrivateData, RoceHca, SendStatus, ServiceId, SoftHca,
+    TcpHca, Time, UdpLink, VerbsError, VerbsHca,
 };
 
 /// Why a carrier could not be opened.
@@ -49,7 +49,12 @@ pub struct RoutingHca {
 impl RoutingHca {
     /// Opens the carriers that `rules` call for. `locals` and `seed` are as in
     /// [`SoftHca::with_ports`], and only UDP uses more than the first address.
-    pub fn bind(locals: &[SocketAddr], rules: PeerRules, seed: u64) -> Result<Self, BindError> {
+    pub fn bind(
+        locals: &[SocketAddr],
+        rules: PeerRules,
+        keys: Option<Keyring>,
+        seed: u64,
+    ) -> Result<Self, BindError> {
         let failed = |protocol| {
             move |(address, cause)| BindError::Port {
                 protocol,
@@ -61,8 +66,9 @@ impl RoutingHca {
         let mut others: Vec<(Carrier, Box<dyn Adapter>)> = Vec::new();
         if rules.needs(Carrier::Udp) {
             let link = UdpLink::bind_ports(locals).map_err(failed("UDP"))?;
-            udp.insert(SoftHca::with_ports(link, locals, seed))
-                .set_rules(rules.clone());
+            let soft =
+                SoftHca::with_ports(link, locals, seed).with_secrets(keys, Entropy::system());
+            udp.insert(soft).set_rules(rules.clone());
         }
         if rules.needs(Carrier::Tcp) {
             let tcp = TcpHca::bind(locals[0], rules.clone()).map_err(failed("TCP"))?;
@@ -79,6 +85,13 @@ impl RoutingHca {
             others.push((Carrier::Verbs, Box::new(verbs)));
         }
         Ok(Self { rules, udp, others })
+    }
+
+    /// Replaces the keys of an adapter that was given some. See [`SoftHca::set_keys`].
+    pub fn set_keys(&mut self, keys: &Keyring) {
+        if let Some(udp) = &mut self.udp {
+            udp.set_keys(keys.clone());
+        }
     }
 
     /// The UDP carrier, whose descriptors the event loop must watch.

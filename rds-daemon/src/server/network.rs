@@ -68,7 +68,7 @@ pub(super) fn check_addrs(addrs: &[IpAddr], insecure: bool) -> Result<(), Error>
 /// Binds every address. While the host has one of them, the others may come later: a daemon must
 /// be able to start with a link down.
 pub(super) fn bind(addrs: &[SocketAddr], peers: PeerRules, seed: u64) -> Result<RoutingHca, Error> {
-    RoutingHca::bind(addrs, peers, seed).map_err(|error| match error {
+    RoutingHca::bind(addrs, peers, None, seed).map_err(|error| match error {
         BindError::Port {
             protocol,
             address,

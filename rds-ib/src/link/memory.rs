@@ -144,6 +144,10 @@ impl Link for MemoryLink {
         }
     }
 
+    fn arrival_mut(&mut self, index: usize) -> &mut [u8] {
+        &mut self.arrived[index].bytes
+    }
+
     fn max_train_packets(&self) -> usize {
         MAX_TRAIN_PACKETS
     }

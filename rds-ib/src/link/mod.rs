@@ -103,6 +103,9 @@ pub trait Link: Routes {
     /// Lends one of the batch. `index` is below what `receive` last returned.
     fn arrival(&self, index: usize) -> Arrival<'_>;
 
+    /// Its bytes, to decrypt in place.
+    fn arrival_mut(&mut self, index: usize) -> &mut [u8];
+
     fn max_train_packets(&self) -> usize;
 
     /// About how much of what the port transmitted, to any address, has not yet left this host.

@@ -211,6 +211,11 @@ impl Link for UdpLink {
         }
     }
 
+    #[inline]
+    fn arrival_mut(&mut self, index: usize) -> &mut [u8] {
+        &mut self.buffers[self.first_buffer + index * BUFFER_BYTES..][..self.received[index].bytes]
+    }
+
     fn max_train_packets(&self) -> usize {
         if self.segmentation {
             MAX_TRAIN_PACKETS

@@ -2,15 +2,16 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use rds_proto::mad::{CmBody, CmMessage, PortList};
+use rds_proto::mad::{CmBody, CmMessage, Cookie, NO_COOKIE, PortList};
 use rds_proto::roce::{CrcKey, Psn, Qpn};
 
 use super::migration::Migration;
 use super::paths::Way;
 use super::rc::QueuePair;
+use super::secrets::Secrets;
 use crate::common::retry::Retry;
 use crate::time::earlier;
-use crate::{ChannelId, Time};
+use crate::{ChannelId, KeyId, Time};
 
 /// What one side announces in its REQ or REP.
 #[derive(Clone, Copy, Debug, Default)]
@@ -30,6 +31,19 @@ pub struct Offer {
     pub way: Way,
     pub local_mtu: usize,
     pub remote_mtu: usize,
+    /// What the callee asked to have returned along it.
+    pub cookie: Cookie,
+}
+
+impl Offer {
+    pub fn new(way: Way, local_mtu: usize, remote_mtu: usize) -> Self {
+        Self {
+            way,
+            local_mtu,
+            remote_mtu,
+            cookie: NO_COOKIE,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -67,6 +81,8 @@ pub struct Channel {
     /// The last CM message sent, for as long as it may have to be repeated.
     pub last_message: Option<Box<CmMessage>>,
     pub receive_key: CrcKey,
+    /// Every channel of an adapter with a cluster key has these, and no other.
+    pub secrets: Option<Box<Secrets>>,
     /// The consumer ended the channel, and hears no more of it.
     pub abandoned: bool,
     /// Its entry among the timers, which may be earlier than it needs.
@@ -78,6 +94,25 @@ pub struct Channel {
 impl Channel {
     pub fn is_peer(&self, address: &SocketAddr) -> bool {
         self.ports.contains(&address.ip()) && self.way.remote.port() == address.port()
+    }
+
+    pub fn key(&self) -> Option<KeyId> {
+        self.secrets.as_ref()?.key
+    }
+
+    /// Whether the packet is this channel's. With a key it has been opened, which showed that.
+    #[inline]
+    pub fn verifies(&self, packet: &[u8]) -> bool {
+        self.secrets.is_some() || self.receive_key.verifies(packet)
+    }
+
+    /// Has copies of a packet refused from now on. That waits until its source is checked, or a copy
+    /// from elsewhere that came first would shut out the original.
+    #[inline]
+    pub fn note_received(&mut self, packet_number: u64) {
+        if let Some(secrets) = &mut self.secrets {
+            secrets.received.note(packet_number);
+        }
     }
 
     pub fn offer(&self, way: Way) -> Option<Offer> {

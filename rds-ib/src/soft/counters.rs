@@ -20,6 +20,9 @@ counters! {
         mtu_reductions,
         channels_established,
         channels_timed_out,
+        channels_revoked,
+        rekeys,
+        challenges_sent,
         half_open_displaced,
         cm_retries,
         rejects_sent,
@@ -52,6 +55,16 @@ counters! {
         Malformed => dropped_malformed,
         /// Damaged, or of an earlier channel with the same queue pair number.
         BadCrc => dropped_bad_crc,
+        /// Changed on its way, or made without the key.
+        BadTag => dropped_bad_tag,
+        /// Seen before, or overtaken by too many to tell.
+        Replayed => dropped_replayed,
+        /// A CM message for an open channel, from one who lacks its keys.
+        Unconfirmed => dropped_unconfirmed,
+        /// Under a cluster key that this host does not have.
+        UnknownKey => dropped_unknown_key,
+        /// Plain, where this host has a cluster key.
+        NotEncrypted => dropped_not_encrypted,
         UnknownQueuePair => dropped_unknown_queue_pair,
         /// Not from the address of the channel's peer.
         WrongSource => dropped_wrong_source,
@@ -74,5 +87,12 @@ counters! {
         UnknownCommunicationId => dropped_unknown_communication_id,
         /// A CM message that is repeated, or late for the channel's state.
         UnexpectedMad => dropped_unexpected_mad,
+    }
+}
+
+impl DropReason {
+    /// Whether a CM message was for no channel here, which its sender may be told.
+    pub fn finds_no_channel(self) -> bool {
+        !matches!(self, Self::Replayed | Self::Unconfirmed)
     }
 }

@@ -9,17 +9,21 @@ use ringbuf::storage::Heap;
 use ringbuf::traits::Observer;
 
 use super::Resources;
-use super::cm::Lookups;
+use super::cm::{Lookups, NoticeTimes};
 use super::migration::Stage;
 use super::paths::{PathCache, ReducedPaths};
 use super::rc::Failure;
 use super::table::ChannelTable;
 use crate::common::pool::Span;
 use crate::common::retry::StrayAllowance;
+use crate::crypto::{Cookies, SeenSalts};
 use crate::limits::{ACK_ALONG_BYTES, BUSY_TURN_BYTES, COMPLETION_QUEUE_ENTRIES};
 use crate::link::header_bytes;
 use crate::time::earlier;
-use crate::{ChannelId, CloseReason, PeerRules, PrivateData, Routes, SendStatus, ServiceId, Time};
+use crate::{
+    ChannelId, CloseReason, Entropy, Keyring, PeerRules, PrivateData, Routes, SendStatus,
+    ServiceId, Time,
+};
 
 /// The most that one packet or timer completes: a channel closed or established, and one more.
 const COMPLETIONS_PER_STEP: usize = 2;
@@ -44,6 +48,13 @@ pub struct Engine {
     pub(super) random: fastrand::Rng,
     pub(super) services: Vec<ServiceId>,
     pub(super) rules: PeerRules,
+    pub(super) keys: Option<Keyring>,
+    pub(super) entropy: Entropy,
+    pub(super) cookies: Cookies,
+    pub(super) seen_requests: SeenSalts,
+    /// Channels whose key has been removed.
+    pub(super) revoked: Vec<ChannelId>,
+    pub(super) notices_logged_until: NoticeTimes,
     pub(super) channels: ChannelTable,
     pub(super) paths: PathCache,
     pub(super) reduced_paths: ReducedPaths,
@@ -57,16 +68,25 @@ pub struct Engine {
     writable: VecDeque<ChannelId>,
     turn_bytes: usize,
     strays: StrayAllowance,
+    /// Apart, so that strays cannot use it up where lookups are authenticated.
+    pub(super) lookup_answers: StrayAllowance,
 }
 
 impl Engine {
     pub fn new(seed: u64, paths: PathCache, resources: Resources) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
+        let mut entropy = Entropy::predictable(!seed);
         Self {
             guid: random.u64(1..),
             random,
             services: Vec::new(),
             rules: PeerRules::default(),
+            keys: None,
+            cookies: Cookies::new(&mut entropy),
+            entropy,
+            seen_requests: SeenSalts::default(),
+            revoked: Vec::new(),
+            notices_logged_until: NoticeTimes::default(),
             channels: ChannelTable::default(),
             paths,
             reduced_paths: ReducedPaths::default(),
@@ -78,6 +98,7 @@ impl Engine {
             writable: VecDeque::new(),
             turn_bytes: 0,
             strays: StrayAllowance::default(),
+            lookup_answers: StrayAllowance::default(),
         }
     }
 
@@ -243,6 +264,7 @@ impl Engine {
         let has_events = !self.completions.is_empty()
             || !self.writable.is_empty()
             || self.catching_up.is_some()
+            || !self.revoked.is_empty()
             || outbox.has_too_big();
         let has_output = !self.touched.is_empty() || !outbox.is_empty();
         let flush_at = outbox.retry_at().or(has_output.then_some(Time::ZERO));

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rds_proto::roce::{CrcKey, Packet, Qpn, SEND_HEADER_BYTES, reset_packet};
+use rds_proto::roce::{CrcKey, Label, Packet, Qpn, SEND_HEADER_BYTES, reset_packet};
 
 use super::Resources;
 use super::channel::State;
@@ -11,7 +11,7 @@ use super::engine::{Completion, Engine};
 use super::paths::Way;
 use super::rc::Incoming;
 use crate::link::{Arrival, Ecn};
-use crate::{ChannelId, CloseReason, Routes, Time};
+use crate::{ChannelId, CloseReason, KeyFault, Routes, Time};
 
 impl Engine {
     /// Handles the packet at `place` in the batch's arrival number `index`.
@@ -24,53 +24,75 @@ impl Engine {
         place: Range<usize>,
         routes: &dyn Routes,
     ) -> Result<(), DropReason> {
-        let bytes = &arrival.bytes[place.clone()];
-        let way = Way {
-            port: arrival.port,
-            remote: arrival.from,
-        };
+        let (bytes, way) = (&arrival.bytes[place.clone()], Way::of(arrival));
         match Packet::parse(bytes).map_err(|_| DropReason::Malformed)? {
-            Packet::Connected {
-                bth,
-                extension,
-                ranges,
-                message,
-            } => {
-                // Ranges are for acknowledgements, so a message always starts at one place.
-                if message.is_some() && !ranges.is_empty() {
-                    return Err(DropReason::Malformed);
-                }
-                let packet = Incoming {
-                    bth,
-                    extension,
-                    ranges,
-                    message,
-                    packet_bytes: bytes.len(),
-                    congested: arrival.ecn == Ecn::CongestionExperienced,
-                };
-                if let (Some(id), Some(message)) = (
-                    self.on_connected(now, way, &packet, bytes, routes)?,
-                    message,
-                ) {
-                    let start = place.start + SEND_HEADER_BYTES;
-                    let bytes = start..start + message.len();
-                    self.complete(
-                        id,
-                        Completion::Message {
-                            arrival: index,
-                            bytes,
-                        },
-                    );
-                }
-                Ok(())
+            packet @ Packet::Connected { .. } => {
+                self.on_parsed(now, index, arrival, place, packet, routes)
             }
-            _ if !CrcKey::NONE.verifies(bytes) => Err(DropReason::BadCrc),
+            _ if !CrcKey::NONE.verifies(bytes) => {
+                let label = Label::of(bytes).ok_or(DropReason::BadCrc)?;
+                self.turn_away(now, way, label.reference, KeyFault::Absent, None);
+                Err(DropReason::UnknownKey)
+            }
             Packet::Reset {
                 unknown,
                 packet_number,
             } => self.on_reset(now, way, unknown, packet_number),
-            Packet::Mad(mad) => self.on_mad(now, way, mad, routes),
+            Packet::Mad(mad) => self.on_mad(now, way, mad, None, routes),
         }
+    }
+
+    /// Handles a SEND or an acknowledgement. With a key, it has been opened.
+    #[inline]
+    pub(super) fn on_parsed(
+        &mut self,
+        now: Time,
+        index: usize,
+        arrival: &Arrival<'_>,
+        place: Range<usize>,
+        packet: Packet<'_>,
+        routes: &dyn Routes,
+    ) -> Result<(), DropReason> {
+        let Packet::Connected {
+            bth,
+            extension,
+            ranges,
+            message,
+        } = packet
+        else {
+            return Err(DropReason::Malformed);
+        };
+        // Ranges are for acknowledgements, so a message always starts at one place.
+        if message.is_some() && !ranges.is_empty() {
+            return Err(DropReason::Malformed);
+        }
+        let packet = Incoming {
+            bth,
+            extension,
+            ranges,
+            message,
+            packet_bytes: place.len(),
+            congested: arrival.ecn == Ecn::CongestionExperienced,
+        };
+        let start = place.start + SEND_HEADER_BYTES;
+        let id = self.on_connected(
+            now,
+            Way::of(arrival),
+            &packet,
+            &arrival.bytes[place],
+            routes,
+        )?;
+        if let Some((id, message)) = id.zip(message) {
+            let bytes = start..start + message.len();
+            self.complete(
+                id,
+                Completion::Message {
+                    arrival: index,
+                    bytes,
+                },
+            );
+        }
+        Ok(())
     }
 
     /// Returns the channel if the packet's message is its next in order.
@@ -102,7 +124,7 @@ impl Engine {
             && matches!(channel.state, State::Established(_))
             && !packet.tries_path()
         {
-            if !channel.receive_key.verifies(bytes) {
+            if !channel.verifies(bytes) {
                 return Err(DropReason::BadCrc);
             }
         } else if !self.admit_unusual(now, id, way, packet, bytes, routes)? {
@@ -110,6 +132,7 @@ impl Engine {
         }
         self.touch(id);
         let channel = &mut self.channels[id];
+        channel.note_received(packet.extension.packet_number);
         if let Some(migration) = &mut channel.migration
             && way == channel.way
         {
@@ -147,10 +170,10 @@ impl Engine {
         if matches!(channel.state, State::Requesting(_) | State::Requested(_)) {
             return Err(DropReason::NotEstablished);
         }
-        if !channel.receive_key.verifies(bytes) {
+        if !channel.verifies(bytes) {
             return Err(DropReason::BadCrc);
         }
-        // Only a peer that has our REP can make this CRC, so it stands in for the RTU.
+        // Only a peer that has our REP can make this CRC or tag, so it stands in for the RTU.
         if matches!(channel.state, State::Replied(_)) {
             match channel.offers[..] {
                 [only] => self.confirm(now, id, only.way),
@@ -158,6 +181,7 @@ impl Engine {
             };
         }
         if packet.tries_path() {
+            self.channels[id].note_received(packet.extension.packet_number);
             return self
                 .on_path_packet(now, id, way, packet, routes)
                 .map(|()| false);
@@ -168,7 +192,7 @@ impl Engine {
         Ok(true)
     }
 
-    fn on_reset(
+    pub(super) fn on_reset(
         &mut self,
         now: Time,
         way: Way,

@@ -5,10 +5,12 @@ mod cm;
 mod counters;
 mod engine;
 mod inbound;
+mod keyed;
 mod migration;
 mod outbox;
 mod paths;
 mod rc;
+mod secrets;
 mod table;
 
 use std::net::{IpAddr, SocketAddr};
@@ -22,12 +24,14 @@ use self::engine::{Completion, Engine};
 use self::migration::Order;
 use self::outbox::Outbox;
 use self::paths::{Path, PathCache};
+pub(crate) use self::secrets::Addressing;
 use crate::common::pool::{Pool, Span};
+use crate::crypto::Cookies;
 use crate::limits::{MAX_TIMERS_PER_TURN, RECEIVE_RETRY, REORDER_POOL_BYTES, SEND_POOL_BYTES};
 use crate::time::earlier;
 use crate::{
-    AlternatePath, ChannelId, ChannelStats, Endpoint, Event, Hca, Inquirer, Link, LookupData,
-    LookupId, OpenError, PathInfo, PeerRules, PrivateData, SendStatus, ServiceId, Time,
+    AlternatePath, ChannelId, ChannelStats, Endpoint, Entropy, Event, Hca, Inquirer, Keyring, Link,
+    LookupData, LookupId, OpenError, PathInfo, PeerRules, PrivateData, SendStatus, ServiceId, Time,
 };
 
 /// What all queue pairs share.
@@ -97,6 +101,23 @@ impl<L: Link> SoftHca<L> {
         }
     }
 
+    /// With `keys`, it talks only to hosts that have one of them, and encrypts everything. Until this is
+    /// called, which must be before its first turn, its cookies follow from its seed.
+    #[must_use]
+    pub fn with_secrets(mut self, keys: Option<Keyring>, mut entropy: Entropy) -> Self {
+        self.engine.cookies = Cookies::new(&mut entropy);
+        (self.engine.keys, self.engine.entropy) = (keys, entropy);
+        self
+    }
+
+    /// Replaces its keys, and closes the channels of any that is left out. An adapter that was given
+    /// no keys takes none.
+    pub fn set_keys(&mut self, keys: Keyring) {
+        if self.engine.keys.is_some() {
+            self.engine.set_keys(keys);
+        }
+    }
+
     /// Takes requests and lookups only from the peers that `rules` leave to UDP.
     pub(crate) fn set_rules(&mut self, rules: PeerRules) {
         self.engine.rules = rules;
@@ -121,7 +142,7 @@ impl<L: Link> SoftHca<L> {
         let (engine, cursor) = (&mut self.engine, &mut self.cursor);
         engine.channels.forget_closed(now);
         while engine.can_step() {
-            if engine.catch_up() {
+            if engine.catch_up() || engine.close_revoked(now) {
                 continue;
             }
             if cursor.arrival < cursor.arrivals {
@@ -133,8 +154,11 @@ impl<L: Link> SoftHca<L> {
                     (cursor.arrival, cursor.offset) = (index + 1, 0);
                 }
                 engine.resources.counters.packets_received += 1;
-                if let Err(reason) = engine.on_packet(now, index, &arrival, start..end, &self.link)
-                {
+                let outcome = match engine.keys {
+                    None => engine.on_packet(now, index, &arrival, start..end, &self.link),
+                    Some(_) => engine.on_sealed_packet(now, &mut self.link, index, start..end),
+                };
+                if let Err(reason) = outcome {
                     engine.resources.counters.count_drop(reason);
                 }
             } else if self.timer_budget > 0 && engine.run_timer(now, &self.link) {
@@ -351,8 +375,12 @@ impl<L: Link> Hca for SoftHca<L> {
     }
 
     fn channel_stats(&self, channel: ChannelId) -> Option<ChannelStats> {
-        match &self.engine.channels.get(channel)?.state {
-            State::Established(queue_pair) => Some(queue_pair.stats()),
+        let channel = self.engine.channels.get(channel)?;
+        match &channel.state {
+            State::Established(queue_pair) => Some(ChannelStats {
+                key: channel.key(),
+                ..queue_pair.stats()
+            }),
             _ => None,
         }
     }

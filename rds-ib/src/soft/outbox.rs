@@ -106,6 +106,13 @@ impl Outbox {
         self.push_part(Part::Pooled(span));
     }
 
+    /// Queues a copy of a SEND, for the caller to encrypt. The original may have to be sent again.
+    #[inline]
+    pub fn push_send(&mut self, to: &Way, owner: Owner, packet: &[u8]) -> &mut [u8] {
+        self.owned.extend_from_slice(packet);
+        self.queue_tail(to, Some(owner), packet.len())
+    }
+
     /// Queues a packet of `bytes` for the caller to write.
     pub fn push_blank(&mut self, to: &Way, bytes: usize) -> &mut [u8] {
         self.push_owned(to, None, bytes)
@@ -121,8 +128,14 @@ impl Outbox {
     }
 
     fn push_owned(&mut self, to: &Way, owner: Option<Owner>, bytes: usize) -> &mut [u8] {
-        let start = self.owned.len();
-        self.owned.resize(start + bytes, 0);
+        self.owned.resize(self.owned.len() + bytes, 0);
+        self.queue_tail(to, owner, bytes)
+    }
+
+    /// Queues the last `bytes` of `owned`.
+    #[inline]
+    fn queue_tail(&mut self, to: &Way, owner: Option<Owner>, bytes: usize) -> &mut [u8] {
+        let start = self.owned.len() - bytes;
         match (self.couple(to, owner, bytes), self.parts.last_mut()) {
             (true, Some(Part::Owned(last))) => last.end += bytes,
             _ => self.push_part(Part::Owned(start..start + bytes)),

@@ -93,6 +93,7 @@ impl ChannelTable {
             state,
             last_message: None,
             receive_key: CrcKey::NONE,
+            secrets: None,
             abandoned: false,
             timer: None,
             touched: false,
@@ -146,6 +147,10 @@ impl ChannelTable {
             None => self.migrating.range(..),
         };
         entries.map(|&(_, id)| id).collect()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Channel> {
+        self.channels.iter().map(|(_, channel)| channel)
     }
 
     #[inline]

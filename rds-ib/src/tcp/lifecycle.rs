@@ -122,6 +122,7 @@ impl TcpHca {
             (State::Arrived, Frame::Lookup(service, &data)) => {
                 self.set_state(id, State::Asked);
                 let from = Inquirer {
+                    addressing: None,
                     port: Carrier::Tcp.inquirer_port(),
                     from: SocketAddr::new(remote, 0),
                     transaction: id.0,

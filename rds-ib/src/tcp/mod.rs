@@ -319,6 +319,7 @@ impl Hca for TcpHca {
             window_bytes: u64::from(info.tcpi_snd_cwnd) * u64::from(info.tcpi_snd_mss),
             retransmissions: info.tcpi_total_retrans.into(),
             migrations: 0,
+            key: None,
         })
     }
 

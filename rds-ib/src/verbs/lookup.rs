@@ -124,6 +124,7 @@ impl VerbsHca {
         id.set_tag(transaction);
         (self.inquiries).insert(transaction, Inquiry { id, answer: None });
         let from = Inquirer {
+            addressing: None,
             port: Carrier::Verbs.inquirer_port(),
             from: SocketAddr::new(remote, 0),
             transaction,

@@ -161,7 +161,7 @@ impl Host {
     pub fn routing(ip: IpAddr, port: u16, peers: &[&str]) -> Self {
         Self::new(
             ip,
-            RoutingHca::bind(&[(ip, port).into()], rules(ip, peers), random()).unwrap(),
+            RoutingHca::bind(&[(ip, port).into()], rules(ip, peers), None, random()).unwrap(),
         )
     }
 

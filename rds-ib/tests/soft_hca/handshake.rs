@@ -27,17 +27,33 @@ fn connected_with_request() -> (Network, ChannelId, MemoryPacket) {
     let mut net = Network::pair();
     let a = net.open(A, B);
     net.settle();
-    let request = net.log[0].clone();
+    let request = net.log[2].clone();
     net.log.clear();
     (net, a, request)
 }
 
+/// `request`, with the cookie that B asks for.
+fn with_cookie(net: &mut Network, mut request: MemoryPacket) -> MemoryPacket {
+    net.inject(request.clone());
+    net.run_for(ms(1));
+    let CmBody::Challenge { cookie } = cm_message(&net.log[0]).unwrap().body else {
+        panic!("{}", net.trace());
+    };
+    net.log.clear();
+    rewrite(&mut request, |message| {
+        if let CmBody::Request(request) = &mut message.body {
+            request.private_data[4..20].copy_from_slice(&cookie);
+        }
+    });
+    request
+}
+
 #[test]
-fn handshake_is_three_messages_and_carries_the_private_data() {
+fn handshake_is_a_cookie_and_three_messages_and_carries_the_private_data() {
     let mut net = Network::pair();
     let a = net.open(A, B);
     net.settle();
-    assert_eq!(net.trace(), "REQ> <REP RTU>");
+    assert_eq!(net.trace(), "REQ> <COOKIE REQ> <REP RTU>");
     let b = net.last_request(B);
     assert_eq!(net.hosts[B].requests, [(b, address(A).ip(), HELLO)]);
     assert!(net.stream(A, a).established && net.stream(B, b).established);
@@ -45,7 +61,7 @@ fn handshake_is_three_messages_and_carries_the_private_data() {
 
 #[test]
 fn any_lost_handshake_message_is_repaired_within_30_ms() {
-    for lost in ["REQ", "REP", "RTU"] {
+    for lost in ["REQ", "COOKIE", "REP", "RTU"] {
         let mut net = Network::pair();
         net.drop_first(lost);
         let start = net.now;
@@ -62,7 +78,7 @@ fn first_data_stands_in_for_a_lost_rtu() {
     let a = net.open(A, B);
     net.hosts[A].queue(a, 1, 10);
     net.settle();
-    assert_eq!(net.trace(), "REQ> <REP RTU> SEND> <ACK");
+    assert_eq!(net.trace(), "REQ> <COOKIE REQ> <REP RTU> SEND> <ACK");
     assert_eq!(net.stream(B, net.last_request(B)).received, 1);
 }
 
@@ -83,7 +99,7 @@ fn rejection_carries_its_private_data_even_if_the_first_rej_is_lost() {
     net.drop_first("REJ");
     net.hosts[B].hca.reject(net.now, b, &[9; 56]);
     net.settle();
-    assert_eq!(net.trace(), "REQ> <REJ REQ> <REJ");
+    assert_eq!(net.trace(), "REQ> <COOKIE REQ> <REJ REQ> <REJ");
     assert_eq!(
         net.stream(A, a).closed,
         Some(CloseReason::Rejected([9; 56]))
@@ -124,7 +140,7 @@ fn requester_that_gives_up_ends_the_half_open_channel() {
     let (mut net, a, b) = requested();
     net.hosts[A].hca.disconnect(net.now, a);
     net.settle();
-    assert_eq!(net.trace(), "REQ> REJ>");
+    assert_eq!(net.trace(), "REQ> <COOKIE REQ> REJ>");
     assert_eq!(net.stream(B, b).closed, Some(CloseReason::Refused(4)));
     assert_eq!(net.stream(A, a).closed, None);
 }
@@ -147,7 +163,10 @@ fn class_version_mismatch_is_rejected_with_the_version() {
 
 #[test]
 fn transport_version_mismatch_is_rejected_in_a_request_and_in_a_reply() {
-    for (altered, trace, theirs) in [("REQ", "REQ> <REJ", 1), ("REP", "REQ> <REP REJ>", 7)] {
+    for (altered, trace, theirs) in [
+        ("REQ", "REQ> <REJ", 1),
+        ("REP", "REQ> <COOKIE REQ> <REP REJ>", 7),
+    ] {
         let mut net = Network::pair();
         net.filter(move |packet| {
             rewrite(packet, |message| match (&mut message.body, altered) {
@@ -218,7 +237,7 @@ fn no_event_follows_the_consumers_disconnect_even_if_already_queued() {
 }
 
 #[test]
-fn duplicate_request_is_ignored_while_open_and_in_timewait_and_rejected_after() {
+fn duplicate_request_is_ignored_while_open_and_in_timewait_and_only_challenged_after() {
     let (mut net, a, request) = connected_with_request();
     net.inject(request.clone());
     net.settle();
@@ -231,18 +250,15 @@ fn duplicate_request_is_ignored_while_open_and_in_timewait_and_rejected_after() 
 
     net.inject(request);
     net.settle();
-    assert_eq!(net.trace(), "<REP REJ>");
-    let revived = net.stream(B, net.last_request(B));
-    assert_eq!(
-        (revived.established, revived.closed),
-        (false, Some(CloseReason::Refused(6)))
-    );
+    assert_eq!(net.trace(), "<COOKIE");
+    assert_eq!(net.hosts[B].requests.len(), 1);
 }
 
 #[test]
 fn new_request_for_a_queue_pair_in_use_ends_the_stale_channel() {
     let (mut net, _, mut request) = connected_with_request();
     rewrite(&mut request, |message| message.local_id ^= 1);
+    let request = with_cookie(&mut net, request);
     net.inject(request);
     net.settle();
     assert!(
@@ -260,6 +276,7 @@ fn reply_goes_to_where_the_request_came_from() {
     let (mut net, _, mut request) = connected_with_request();
     net.restart(B);
     request.from.set_port(40_000);
+    let request = with_cookie(&mut net, request);
     net.inject(request.clone());
     net.run_for(ms(1));
     assert_eq!((kind(&net.log[0]), net.log[0].to), ("REP", request.from));
@@ -268,10 +285,11 @@ fn reply_goes_to_where_the_request_came_from() {
 }
 
 #[test]
-fn flood_of_requests_is_bounded_and_does_not_lock_out_a_real_peer() {
+fn flood_of_requests_that_return_cookies_is_bounded_and_does_not_lock_out_a_real_peer() {
     let (mut net, _, mut request) = connected_with_request();
     request.from.set_port(40_000);
     net.filter(|packet| packet.to.port() != 40_000);
+    let mut request = with_cookie(&mut net, request);
     for guid in 0..12_000 {
         rewrite(&mut request, |message| {
             if let CmBody::Request(request) = &mut message.body {

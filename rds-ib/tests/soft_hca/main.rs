@@ -4,6 +4,7 @@ mod congestion;
 mod delivery;
 mod handshake;
 mod host;
+mod keyed;
 mod lookup;
 mod migration;
 mod mtu;

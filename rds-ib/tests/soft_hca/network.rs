@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use rds_ib::{ChannelId, Ecn, Hca, MemoryLink, MemoryPacket, SoftHca, Time};
+use rds_ib::{ChannelId, Ecn, Entropy, Hca, Keyring, MemoryLink, MemoryPacket, SoftHca, Time};
 use rds_proto::mad::{CmBody, CmMessage};
-use rds_proto::roce::{Packet, mad_packet};
+use rds_proto::roce::{Opcode, Packet, Sealed, mad_packet};
 
 use crate::host::{Host, SERVICE, Stream};
 
@@ -62,6 +62,13 @@ pub fn rewrite(packet: &mut MemoryPacket, change: impl FnOnce(&mut CmMessage)) {
 }
 
 pub fn kind(packet: &MemoryPacket) -> &'static str {
+    match Sealed::parse(&mut packet.bytes.clone()) {
+        Ok(Sealed::Connected(sealed)) if sealed.bth.opcode == Opcode::RC_SEND_ONLY => return "SEND",
+        Ok(Sealed::Connected(_)) => return "ACK",
+        Ok(Sealed::Reset { .. }) => return "RESET",
+        Ok(Sealed::Envelope(_)) => return "ENVELOPE",
+        Err(_) => {}
+    }
     match (
         Packet::parse(&packet.bytes).unwrap(),
         cm_message(packet).map(|message| message.body),
@@ -77,6 +84,7 @@ pub fn kind(packet: &MemoryPacket) -> &'static str {
         (Packet::Mad(_), body) => match body.unwrap() {
             CmBody::Request(_) => "REQ",
             CmBody::Wait { .. } => "MRA",
+            CmBody::Challenge { .. } => "COOKIE",
             CmBody::Reject(_) => "REJ",
             CmBody::Reply(_) => "REP",
             CmBody::ReadyToUse => "RTU",
@@ -127,6 +135,7 @@ pub struct Network {
     pub routed: bool,
     /// Each host's addresses.
     ports: Vec<Vec<SocketAddr>>,
+    keys: Vec<Option<Keyring>>,
     filter: Filter,
     in_transit: BTreeMap<(Time, u64), MemoryPacket>,
     serial: u64,
@@ -155,6 +164,7 @@ impl Network {
             turns: 0,
             routed: false,
             ports: (0..hosts.len()).map(ports).collect(),
+            keys: vec![None; hosts.len()],
             filter: Box::new(|_| true),
             in_transit: BTreeMap::new(),
             serial: 0,
@@ -164,6 +174,13 @@ impl Network {
         };
         network.hosts = (0..hosts.len()).map(|host| network.boot(host)).collect();
         network
+    }
+
+    /// Restarts each host with its keys.
+    pub fn with_keys(mut self, keys: impl IntoIterator<Item = Option<Keyring>>) -> Self {
+        self.keys = keys.into_iter().collect();
+        (0..self.hosts.len()).for_each(|host| self.restart(host));
+        self
     }
 
     pub fn pair() -> Self {
@@ -179,11 +196,9 @@ impl Network {
 
     fn boot(&mut self, host: usize) -> Host<MemoryLink> {
         let link = MemoryLink::with_ports(&self.ports[host], 1500);
-        Host::new(SoftHca::with_ports(
-            link,
-            &self.ports[host],
-            self.random.u64(..),
-        ))
+        let seed = self.random.u64(..);
+        let hca = SoftHca::with_ports(link, &self.ports[host], seed);
+        Host::new(hca.with_secrets(self.keys[host].clone(), Entropy::predictable(!seed)))
     }
 
     pub fn identity(&self, host: usize) -> IpAddr {

@@ -1,8 +1,8 @@
 //! The connection manager's messages. Offsets count from the MAD header's end.
 
 use super::{
-    LoadPath, LookupReply, LookupRequest, MAD_BYTES, MadError, MadHeader, PathResponse, Reply,
-    Request, TimeCode,
+    Cookie, LoadPath, LookupReply, LookupRequest, MAD_BYTES, MadError, MadHeader, PathResponse,
+    Reply, Request, TimeCode,
 };
 use crate::roce::{Qpn, field, put};
 
@@ -20,6 +20,9 @@ const SIDR_REQ: u16 = 0x17;
 const SIDR_REP: u16 = 0x18;
 const LAP: u16 = 0x19;
 const APR: u16 = 0x1a;
+
+/// Bytes 8 to 11 of an MRA that is a challenge: about no REQ or REP, with no wait, and a mark.
+const CHALLENGE: [u8; 4] = [0x80, 0, b'C', b'K'];
 
 /// A CM message. "Local" and "remote" are from its sender's side, and an ID of 0 is not yet known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +42,8 @@ pub enum CmBody {
     Request(Request),
     /// MRA: the message arrived, and its answer may take this long.
     Wait { subject: Subject, timeout: TimeCode },
+    /// An MRA of `udp` mode: the REQ or SIDR_REQ must come again, with this cookie.
+    Challenge { cookie: Cookie },
     /// REJ.
     Reject(Rejection),
     /// REP.
@@ -73,6 +78,9 @@ impl CmMessage {
         let data = &mad[MadHeader::BYTES..];
         let body = match header.attribute {
             REQ => CmBody::Request(Request::parse(data)?),
+            MRA if data[8..12] == CHALLENGE => CmBody::Challenge {
+                cookie: field(data, 12),
+            },
             MRA => CmBody::Wait {
                 subject: Subject::parse(data[8])?,
                 timeout: TimeCode::from_high_bits(data[9]),
@@ -115,6 +123,11 @@ impl CmMessage {
             }
             CmBody::Wait { subject, timeout } => {
                 put(data, 8, &[subject.to_high_bits(), timeout.to_high_bits()]);
+                MRA
+            }
+            CmBody::Challenge { cookie } => {
+                put(data, 8, &CHALLENGE);
+                put(data, 12, cookie);
                 MRA
             }
             CmBody::Reject(rejection) => {
@@ -206,6 +219,12 @@ impl RejectReason {
     pub const CONSUMER: Self = Self(28);
     /// The information is the sender's class version.
     pub const CLASS_VERSION: Self = Self(31);
+
+    // `udp` mode's own, for a caller whose keys do not suit.
+    pub const KEY_REQUIRED: Self = Self(0x8001);
+    pub const KEY_UNKNOWN: Self = Self(0x8002);
+    pub const KEY_ABSENT: Self = Self(0x8003);
+    pub const OTHER_HOST: Self = Self(0x8004);
 }
 
 /// REJ: refuses or abandons a connection.

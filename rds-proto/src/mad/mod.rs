@@ -14,8 +14,9 @@ pub use cm::{CmBody, CmMessage, RejectReason, Rejection, Subject};
 pub use header::{MadHeader, TimeCode};
 pub use ip_addressing::{IpHeader, PortSpace};
 pub use lookup::{LookupReply, LookupRequest, LookupStatus};
-pub use private_data::{Greeting, PortList};
+pub use private_data::{Cookie, Greeting, NO_COOKIE, PortList};
 pub use request::{CmPath, Reply, Request};
+pub(crate) use request::{gid_at, put_gid};
 
 /// Every MAD has this length.
 pub const MAD_BYTES: usize = 256;

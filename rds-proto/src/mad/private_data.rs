@@ -7,6 +7,10 @@ use super::request::{gid_at, put_gid};
 use crate::cluster::MAX_PORTS;
 use crate::roce::{field, put};
 
+/// What a callee has a caller return, before it keeps any state for it.
+pub type Cookie = [u8; 16];
+pub const NO_COOKIE: Cookie = [0; 16];
+
 /// One side's transport parameters. The version keeps its place in every later version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Greeting {
@@ -15,13 +19,14 @@ pub struct Greeting {
     pub mtu: u16,
     /// In a REQ: it may travel between other addresses than the two identities, which its GIDs give.
     pub may_detour: bool,
+    /// In a REQ.
+    pub cookie: Cookie,
 }
 
 const MAY_DETOUR: u8 = 0x80;
 
 impl Greeting {
-    /// As long as the RDMA-IP header that it stands in for. The rest of byte 1 is reserved for a
-    /// cipher suite, and the last 32 bytes for a public key.
+    /// As long as the RDMA-IP header that it stands in for.
     pub const BYTES: usize = 36;
 
     pub fn parse<const N: usize>(private_data: &[u8; N]) -> Self {
@@ -30,6 +35,7 @@ impl Greeting {
             version: private_data[0],
             may_detour: private_data[1] & MAY_DETOUR != 0,
             mtu: u16::from_be_bytes(field(private_data, 2)),
+            cookie: field(private_data, 4),
         }
     }
 
@@ -40,6 +46,7 @@ impl Greeting {
         private_data[0] = self.version;
         private_data[1] = if self.may_detour { MAY_DETOUR } else { 0 };
         put(&mut private_data, 2, &self.mtu.to_be_bytes());
+        put(&mut private_data, 4, &self.cookie);
         private_data
     }
 }

@@ -11,11 +11,11 @@ use crate::roce::{Bth, Psn, Qpn, field, put};
 pub(super) const PERMISSIVE_LID: [u8; 2] = [0xff; 2];
 const PRIMARY_PATH_OFFSET: usize = 52;
 
-pub(super) fn gid_at(data: &[u8], offset: usize) -> IpAddr {
+pub(crate) fn gid_at(data: &[u8], offset: usize) -> IpAddr {
     Ipv6Addr::from(field::<16>(data, offset)).to_canonical()
 }
 
-pub(super) fn put_gid(data: &mut [u8], offset: usize, address: IpAddr) {
+pub(crate) fn put_gid(data: &mut [u8], offset: usize, address: IpAddr) {
     let gid = match address {
         IpAddr::V4(v4) => v4.to_ipv6_mapped(),
         IpAddr::V6(v6) => v6,

@@ -33,7 +33,7 @@ impl CrcKey {
 
     /// Overwrites the end of `packet` with the CRC of the rest.
     #[inline]
-    pub(super) fn seal(self, packet: &mut [u8]) {
+    pub fn seal(self, packet: &mut [u8]) {
         let (covered, crc) = packet.split_at_mut(packet.len() - CRC_BYTES);
         crc.copy_from_slice(&self.crc(covered));
     }

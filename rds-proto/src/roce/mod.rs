@@ -6,6 +6,7 @@ mod headers;
 mod invariant;
 mod packet;
 mod psn;
+mod sealed;
 mod standard;
 
 pub use crc::{CRC_BYTES, CrcKey, icrc};
@@ -14,9 +15,14 @@ pub use headers::{Aeth, Bth, Deth, Opcode, Qpn};
 pub use invariant::Flow;
 pub use packet::{
     ACK_OVERHEAD_BYTES, MAD_PACKET_BYTES, Packet, RESET_BYTES, SEND_HEADER_BYTES,
-    SEND_OVERHEAD_BYTES, ack_packet, mad_packet, reset_packet, seal_send, send_packet_bytes,
+    SEND_OVERHEAD_BYTES, ack_packet, frame_ack, frame_send, mad_packet, reset_packet, seal_send,
+    send_packet_bytes,
 };
 pub use psn::Psn;
+pub use sealed::{
+    ENVELOPE_BYTES, Envelope, GENERATIONS, HANDSHAKE_BYTES, Label, Letter, RESET_TEXT_BYTES,
+    Sealed, SealedConnected, TAG_BYTES, TAG_SURPLUS_BYTES,
+};
 pub use standard::{
     ACKNOWLEDGE_BYTES, PathMtu, Position, RnrTimer, StandardPacket, Syndrome, UDP_PORT,
     acknowledge_packet, append_request, request_bytes,
@@ -41,6 +47,8 @@ pub enum ParseError {
     TransportVersion(u8),
     #[error("a datagram for QP {qpn} with Q_Key {q_key:#010x} is not for general services")]
     NotGeneralServices { qpn: u32, q_key: u32 },
+    #[error("the packet is not encrypted")]
+    NotSealed,
     #[error("IP version {0} is neither 4 nor 6")]
     IpVersion(u8),
 }

@@ -108,6 +108,13 @@ pub const fn send_packet_bytes(message_bytes: usize) -> usize {
 /// If `packet` is not [`send_packet_bytes`] long.
 #[inline]
 pub fn seal_send(packet: &mut [u8], message_bytes: usize, bth: Bth, ext: Extension, key: CrcKey) {
+    frame_send(packet, message_bytes, bth, ext);
+    key.seal(packet);
+}
+
+/// [`seal_send`], but for the CRC.
+#[inline]
+pub fn frame_send(packet: &mut [u8], message_bytes: usize, bth: Bth, ext: Extension) {
     assert_eq!(packet.len(), send_packet_bytes(message_bytes));
     let pad_bytes = message_bytes.wrapping_neg() % 4;
     let bth = Bth {
@@ -118,7 +125,6 @@ pub fn seal_send(packet: &mut [u8], message_bytes: usize, bth: Bth, ext: Extensi
     put(packet, Bth::BYTES, &ext.to_bytes(0));
     // The CRC overwrites whatever part of these zeros is not padding.
     put(packet, SEND_HEADER_BYTES + message_bytes, &[0; 3]);
-    key.seal(packet);
 }
 
 /// Fills `packet` with an acknowledgement. Room left after the ranges becomes padding.
@@ -132,6 +138,18 @@ pub fn ack_packet(
     extension: Extension,
     ranges: &[AckRange],
     key: CrcKey,
+) {
+    frame_ack(packet, bth, message_count, extension, ranges);
+    key.seal(packet);
+}
+
+/// [`ack_packet`], but for the CRC.
+pub fn frame_ack(
+    packet: &mut [u8],
+    bth: Bth,
+    message_count: u32,
+    extension: Extension,
+    ranges: &[AckRange],
 ) {
     let range_count = u8::try_from(ranges.len()).expect("at most 255 ranges");
     assert!(packet.len() >= ACK_OVERHEAD_BYTES + ranges.len() * AckRange::BYTES);
@@ -148,7 +166,6 @@ pub fn ack_packet(
     for (slot, range) in tail.as_chunks_mut().0.iter_mut().zip(ranges) {
         *slot = range.to_bytes();
     }
-    key.seal(packet);
 }
 
 /// The answer to a SEND, with this header and number, for a queue pair that does not exist.

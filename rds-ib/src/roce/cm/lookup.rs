@@ -143,6 +143,7 @@ impl Engine {
             return Ok(());
         }
         let from = Inquirer {
+            addressing: None,
             port: Carrier::Roce.inquirer_port(),
             from: SocketAddr::new(peer, UDP_PORT),
             transaction: message.transaction,

@@ -276,6 +276,7 @@ impl Requester {
             window_bytes: (self.window.packets() * self.to.mtu.bytes()) as u64,
             retransmissions: self.retransmissions,
             migrations: 0,
+            key: None,
         }
     }
 

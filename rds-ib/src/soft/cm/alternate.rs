@@ -43,7 +43,7 @@ impl Engine {
             ..channel.message(CmBody::LoadPath(load))
         };
         self.resources.counters.path_loads_sent += 1;
-        self.send_mad(channel.way, &message);
+        self.post(id, channel.way, &message, false);
     }
 
     pub(super) fn on_load_path(
@@ -51,8 +51,10 @@ impl Engine {
         received: &Received<'_>,
         load: &LoadPath,
     ) -> Result<(), DropReason> {
-        let id = self.addressee(received).inspect_err(|_| {
-            self.answer_stray(received, response(PathStatus::INVALID_COMMUNICATION_ID, 0));
+        let id = self.addressee(received).inspect_err(|reason| {
+            if reason.finds_no_channel() {
+                self.answer_stray(received, response(PathStatus::INVALID_COMMUNICATION_ID, 0));
+            }
         })?;
         // Like data, it stands in for a lost RTU.
         self.confirm(received.now, id, received.way);

@@ -1,15 +1,21 @@
 //! The connection manager: what it does with each message from a peer.
 
 use std::array;
+use std::net::IpAddr;
 
 use rds_proto::mad::{CmBody, CmMessage, MAD_BYTES, PortList, RejectReason, Rejection, Subject};
-use rds_proto::roce::TRANSPORT_VERSION;
+use rds_proto::roce::{Letter, TRANSPORT_VERSION};
 
+use super::notices::fault_of;
 use crate::soft::channel::State;
 use crate::soft::counters::DropReason;
 use crate::soft::engine::Engine;
 use crate::soft::paths::{Way, usable_ports};
+use crate::soft::secrets::Addressing;
 use crate::{ChannelId, CloseReason, Routes, Time};
+
+/// An envelope that was genuine: its addressing, its letter and its salt.
+pub type Opened<'a> = (Addressing, &'a Letter, [u8; 16]);
 
 /// A message, with where and when it came.
 pub(super) struct Received<'a> {
@@ -17,6 +23,19 @@ pub(super) struct Received<'a> {
     pub way: Way,
     pub routes: &'a dyn Routes,
     pub message: &'a CmMessage,
+    /// With a key, every message has this.
+    pub sealed: Option<Opened<'a>>,
+}
+
+impl Received<'_> {
+    /// Who sent it, if a key vouches for that.
+    pub fn sender(&self) -> Option<IpAddr> {
+        self.sealed.map(|(addressing, ..)| addressing.from)
+    }
+
+    pub fn answers_addressing(&self) -> Option<Addressing> {
+        self.sealed.map(|(addressing, ..)| addressing.reversed())
+    }
 }
 
 impl Engine {
@@ -25,6 +44,7 @@ impl Engine {
         now: Time,
         way: Way,
         mad: &[u8; MAD_BYTES],
+        sealed: Option<Opened<'_>>,
         routes: &dyn Routes,
     ) -> Result<(), DropReason> {
         let message = &CmMessage::parse(mad).map_err(|_| DropReason::UnsupportedMad)?;
@@ -33,6 +53,7 @@ impl Engine {
             way,
             routes,
             message,
+            sealed,
         };
         if message.class_version != CmMessage::CLASS_VERSION {
             match message.body {
@@ -56,6 +77,7 @@ impl Engine {
             CmBody::LookupReply(reply) => self.on_lookup_reply(received, reply),
             CmBody::LoadPath(load) => self.on_load_path(received, load),
             CmBody::PathResponse(response) => self.on_path_response(received, response),
+            CmBody::Challenge { cookie } => self.on_challenge(received, *cookie),
             CmBody::Wait { subject, timeout } => {
                 let id = self.addressee(received)?;
                 match (&mut self.channels[id].state, subject) {
@@ -72,8 +94,10 @@ impl Engine {
                     .ok_or(DropReason::UnexpectedMad)
             }
             CmBody::DisconnectRequest { qpn } => {
-                let id = self.addressee(received).inspect_err(|_| {
-                    self.answer_stray(received, CmBody::DisconnectReply);
+                let id = self.addressee(received).inspect_err(|reason| {
+                    if reason.finds_no_channel() {
+                        self.answer_stray(received, CmBody::DisconnectReply);
+                    }
                 })?;
                 if self.channels[id].local.qpn != *qpn {
                     return Err(DropReason::UnexpectedMad);
@@ -94,22 +118,35 @@ impl Engine {
     }
 
     /// The channel that a message names: by our ID, by the peer's once known, and by address.
-    pub(super) fn addressee(&self, received: &Received<'_>) -> Result<ChannelId, DropReason> {
+    pub(super) fn addressee(&mut self, received: &Received<'_>) -> Result<ChannelId, DropReason> {
         let id = self
             .channels
             .by_communication_id(received.message.remote_id);
-        let channel = &self.channels[id.ok_or(DropReason::UnknownCommunicationId)?];
+        let channel = &mut self.channels[id.ok_or(DropReason::UnknownCommunicationId)?];
         // A peer that gives up a failed path may hang up from a port that it never got to tell of.
         let hangs_up = matches!(received.message.body, CmBody::DisconnectRequest { .. })
             && channel.remote.communication_id != 0;
         if !channel.is_peer(&received.way.remote) && !hangs_up {
             return Err(DropReason::WrongSource);
         }
-        match channel.remote.communication_id {
-            0 => Ok(channel.id),
-            known if known == received.message.local_id => Ok(channel.id),
-            _ => Err(DropReason::UnknownCommunicationId),
+        if ![0, received.message.local_id].contains(&channel.remote.communication_id) {
+            return Err(DropReason::UnknownCommunicationId);
         }
+        if let Some((secrets, (addressing, letter, _))) =
+            channel.secrets.as_mut().zip(received.sealed)
+        {
+            if addressing.from != channel.node {
+                return Err(DropReason::WrongSource);
+            }
+            // Both of these establish a channel that has replied.
+            let must_confirm = matches!(channel.state, State::Established(_))
+                || matches!(
+                    received.message.body,
+                    CmBody::ReadyToUse | CmBody::LoadPath(_)
+                );
+            secrets.check(letter, must_confirm)?;
+        }
+        Ok(channel.id)
     }
 
     fn on_rejection(
@@ -125,10 +162,15 @@ impl Engine {
         let id = match information.first_chunk() {
             // A requester that gives up may never have learned our ID.
             Some(&guid) if message.remote_id == 0 && rejection.reason == RejectReason::TIMEOUT => {
-                let node = ports.first().copied().unwrap_or(way.remote.ip());
+                let claimed = ports.first().copied().unwrap_or(way.remote.ip());
+                let node = received.sender().unwrap_or(claimed);
                 self.channels
                     .by_request(node, u64::from_be_bytes(guid), message.local_id)
                     .filter(|&id| self.channels[id].is_peer(&way.remote))
+                    .filter(|&id| {
+                        received.sealed.is_none()
+                            || !matches!(self.channels[id].state, State::Established(_))
+                    })
                     .ok_or(DropReason::UnknownCommunicationId)?
             }
             _ => self.addressee(received)?,
@@ -162,7 +204,9 @@ impl Engine {
                 ours: TRANSPORT_VERSION,
                 theirs,
             },
-            (_, RejectReason(other), _) => CloseReason::Refused(other),
+            (_, other, _) => {
+                fault_of(other).map_or(CloseReason::Refused(other.0), CloseReason::Key)
+            }
         };
         self.on_peer_closed(now, id, reason);
         Ok(())
@@ -200,6 +244,6 @@ impl Engine {
             remote_id: received.message.local_id,
             body,
         };
-        self.send_mad(received.way, &answer);
+        self.send_mad(received.way, received.answers_addressing(), &answer);
     }
 }

@@ -4,7 +4,9 @@ use std::array;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
 
-use rds_proto::mad::{CmBody, CmMessage, LookupReply, LookupRequest, LookupStatus, PortList};
+use rds_proto::mad::{
+    CmBody, CmMessage, Cookie, LookupReply, LookupRequest, LookupStatus, PortList,
+};
 use rds_proto::roce::{Qpn, TRANSPORT_VERSION};
 
 use super::incoming::Received;
@@ -21,9 +23,12 @@ use crate::{
 const DATA_OFFSET: usize = 4;
 /// A request that may detour then names the node that it is for, since a remembered address may have changed hands.
 const TARGET_OFFSET: usize = DATA_OFFSET + size_of::<LookupData>();
+/// With a key, the cookie follows that, so that a recorded question is not answered.
+const COOKIE_OFFSET: usize = TARGET_OFFSET + PortList::BYTES;
 
 #[derive(Debug)]
 struct Question {
+    remote: IpAddr,
     message: CmMessage,
     /// The first try goes along the first, and later ones along all.
     ways: Vec<Way>,
@@ -104,13 +109,16 @@ impl Engine {
         lookups.questions.insert(
             id,
             Question {
+                remote,
                 message,
                 ways,
                 retry,
             },
         );
         self.resources.counters.lookups_sent += 1;
-        self.send_mad(paths[0].way, &message);
+        for addressing in self.addressings(remote, false) {
+            self.send_mad(paths[0].way, addressing, &message);
+        }
         Ok(id)
     }
 
@@ -127,7 +135,9 @@ impl Engine {
         if question.retry.advance(now) {
             self.resources.counters.cm_retries += 1;
             for &way in &question.ways {
-                self.send_mad(way, &question.message);
+                for addressing in self.addressings(question.remote, true) {
+                    self.send_mad(way, addressing, &question.message);
+                }
             }
             self.lookups.timers.insert((question.retry.due_at, id));
             self.lookups.questions.insert(id, question);
@@ -138,12 +148,36 @@ impl Engine {
         true
     }
 
+    /// Asks again, with the cookie. Returns false if the challenge is for no question.
+    pub(super) fn repeat_lookup(&mut self, received: &Received<'_>, cookie: Cookie) -> bool {
+        let question = self
+            .lookups
+            .questions
+            .get_mut(&LookupId(received.message.transaction));
+        let Some(question) = question.filter(|question| {
+            question.message.local_id == received.message.remote_id
+                && question.ways.contains(&received.way)
+                && received.sender() == Some(question.remote)
+        }) else {
+            return false;
+        };
+        if let CmBody::Lookup(request) = &mut question.message.body
+            && request.private_data[COOKIE_OFFSET..] != cookie
+        {
+            request.private_data[COOKIE_OFFSET..].copy_from_slice(&cookie);
+            let message = question.message;
+            self.send_mad(received.way, received.answers_addressing(), &message);
+        }
+        true
+    }
+
     pub(super) fn on_lookup(
         &mut self,
         received: &Received<'_>,
         request: &LookupRequest,
     ) -> Result<(), DropReason> {
-        if self.rules.transport(received.way.remote.ip()) != Transport::Udp {
+        let asker = received.sender().unwrap_or(received.way.remote.ip());
+        if self.rules.transport(asker) != Transport::Udp {
             return Err(DropReason::OtherTransport);
         }
         let service = ServiceId(request.service);
@@ -153,6 +187,7 @@ impl Engine {
             transaction: received.message.transaction,
             request_id: received.message.local_id,
             service: service.0,
+            addressing: received.answers_addressing(),
         };
         let same_version = request.private_data[0] == TRANSPORT_VERSION;
         let target = PortList::parse(&request.private_data[TARGET_OFFSET..]);
@@ -164,8 +199,14 @@ impl Engine {
         {
             return Err(DropReason::WrongNode);
         }
+        // Without a key it needs no cookie: the answer keeps no state, and is no larger.
+        let cookie = array::from_fn(|i| request.private_data[COOKIE_OFFSET + i]);
+        if received.sealed.is_some() && same_version && !self.is_proved(received, &cookie)? {
+            return Ok(());
+        }
         // The limit also bounds the events that wait.
-        if !self.may_answer_stray(received.now) {
+        if !self.lookup_answers.take(received.now) {
+            self.resources.counters.stray_answers_suppressed += 1;
             return Ok(());
         }
         let nothing = &[0; size_of::<LookupData>()];
@@ -210,6 +251,7 @@ impl Engine {
                 port: to.port,
                 remote: to.from,
             },
+            to.addressing,
             &reply,
         );
     }
@@ -224,7 +266,11 @@ impl Engine {
         let question = question
             .filter(|question| question.message.local_id == received.message.local_id)
             .ok_or(DropReason::UnexpectedMad)?;
-        if !question.ways.contains(&received.way) {
+        if !question.ways.contains(&received.way)
+            || received
+                .sender()
+                .is_some_and(|sender| sender != question.remote)
+        {
             return Err(DropReason::WrongSource);
         }
         if reply.private_data[0] != TRANSPORT_VERSION {

@@ -1,27 +1,35 @@
 //! The connection manager: what the consumer and the timers make it do.
 
 mod alternate;
+mod challenge;
 mod incoming;
 mod lookup;
+mod notices;
 mod offers;
 mod opening;
+mod posting;
 
 use std::net::IpAddr;
 use std::time::Duration;
 
 use rds_proto::mad::{
-    CmBody, CmMessage, CmPath, Greeting, RejectReason, Rejection, Reply, Request, Subject, TimeCode,
+    CmBody, CmPath, Greeting, NO_COOKIE, RejectReason, Rejection, Reply, Request, Subject, TimeCode,
 };
-use rds_proto::roce::{CrcKey, TRANSPORT_VERSION, mad_packet};
+use rds_proto::roce::{CrcKey, TRANSPORT_VERSION};
 
 pub use self::lookup::Lookups;
+pub use self::notices::NoticeTimes;
 use super::channel::{Offer, State};
 use super::engine::{Completion, Engine};
-use super::paths::{Path, Way, usable_ports};
-use super::rc::{Parameters, QueuePair};
+use super::paths::{Path, usable_ports};
+use super::rc::{Parameters, QueuePair, Trailer};
+use super::secrets::Secrets;
 use crate::common::retry::Retry;
+use crate::crypto::{self, Caller};
 use crate::limits::{ACK_DELAY, MAX_CHANNELS, MAX_DEFERRAL, MAX_MTU, MAX_RETRY_INTERVAL, MIN_MTU};
-use crate::{ChannelId, CloseReason, Endpoint, OpenError, PathInfo, PrivateData, Routes, Time};
+use crate::{
+    Carrier, ChannelId, CloseReason, Endpoint, OpenError, PathInfo, PrivateData, Routes, Time,
+};
 
 /// The largest retry count that a REQ or REP can state.
 const RETRY_COUNT: u8 = 7;
@@ -43,6 +51,7 @@ fn greeting(mtu: usize) -> Greeting {
         may_detour: false,
         version: TRANSPORT_VERSION,
         mtu: mtu as u16,
+        cookie: NO_COOKIE,
     }
 }
 
@@ -96,11 +105,7 @@ impl Engine {
         let paths = self.resolve(now, path.remote, routes)?;
         let mut offers: Vec<Offer> = paths
             .iter()
-            .map(|path| Offer {
-                way: path.way,
-                local_mtu: usable_mtu(path.mtu()),
-                remote_mtu: 0,
-            })
+            .map(|path| Offer::new(path.way, usable_mtu(path.mtu()), 0))
             .collect();
         offers[0].local_mtu = usable_mtu(path.mtu);
         let ports = usable_ports(path.remote, self.paths.known_ports(path.remote));
@@ -109,6 +114,15 @@ impl Engine {
             .channels
             .insert(ports, offers[0].way, self.guid, state, &mut self.random);
         self.channels[id].offers = offers;
+        if self.keys.is_some() {
+            let (caller, call) = Caller::start(
+                &mut self.entropy,
+                Carrier::Udp,
+                self.paths.identity(),
+                path.remote,
+            );
+            self.channels[id].secrets = Some(Secrets::new(None, Some(caller), call));
+        }
         let local = &mut self.channels[id].local;
         local.mtu = usable_mtu(path.mtu);
         let may_detour = may_detour(&paths, path.remote);
@@ -137,7 +151,7 @@ impl Engine {
         };
         // The other ways are tried only if the first does not answer.
         self.keep(id, CmBody::Request(request));
-        self.send_kept(id, self.channels[id].way);
+        self.send_kept_first(id);
         self.channels.arm(now, id);
         Ok(id)
     }
@@ -150,6 +164,10 @@ impl Engine {
 
     pub fn accept(&mut self, now: Time, id: ChannelId, routes: &dyn Routes) {
         if !self.awaits_answer(id) {
+            return;
+        }
+        if self.answer_handshake(now, id).is_none() {
+            // It stays unanswered, and times out.
             return;
         }
         let channel = &mut self.channels[id];
@@ -169,6 +187,26 @@ impl Engine {
         };
         self.send_and_keep(id, CmBody::Reply(reply));
         self.channels.arm(now, id);
+    }
+
+    /// `None` if the channel needs keys, and its caller's message gives none.
+    fn answer_handshake(&mut self, now: Time, id: ChannelId) -> Option<()> {
+        let channel = &mut self.channels[id];
+        if let Some(secrets) = &mut channel.secrets {
+            let key = self.keys.as_ref()?.get(secrets.key?)?;
+            let ends = (channel.node, self.paths.identity());
+            let (message, keys) = crypto::answer(
+                now,
+                &mut self.entropy,
+                key,
+                Carrier::Udp,
+                ends,
+                &secrets.handshake,
+            )?;
+            secrets.handshake = message;
+            secrets.install(key.id(), keys);
+        }
+        Some(())
     }
 
     pub fn defer(&mut self, id: ChannelId, wait: Duration) {
@@ -234,11 +272,10 @@ impl Engine {
                 self.close(now, id);
                 let channel = &mut self.channels[id];
                 // An idle channel's path may have failed unnoticed.
-                channel.offers.extend(alternate.map(|alternate| Offer {
-                    way: alternate.way,
-                    local_mtu: alternate.mtu,
-                    remote_mtu: alternate.mtu,
-                }));
+                channel.offers.extend(
+                    alternate
+                        .map(|alternate| Offer::new(alternate.way, alternate.mtu, alternate.mtu)),
+                );
                 channel.state = State::Disconnecting(Retry::new(now));
                 channel.transaction = self.random.u64(..);
                 self.send_and_keep(id, CmBody::DisconnectRequest { qpn });
@@ -254,6 +291,9 @@ impl Engine {
         let was_open = !channel.is_closed();
         if was_open {
             channel.last_message = None;
+        }
+        if let Some(secrets) = &mut channel.secrets {
+            secrets.forget_traffic_keys();
         }
         if let State::Established(queue_pair) =
             std::mem::replace(&mut channel.state, State::TimeWait)
@@ -282,23 +322,33 @@ impl Engine {
         let channel = &mut self.channels[id];
         let (local, remote) = (channel.local, channel.remote);
         let max_mtu = channel.max_mtu();
+        let (trailer, random) = match channel.secrets.as_mut().map(|it| it.sealer.take()) {
+            None => {
+                let key = CrcKey::for_channel(local.communication_id, remote.communication_id);
+                (Trailer::Crc(key), self.random.u64(..))
+            }
+            Some(sealer) => {
+                let sealer = sealer.expect("a channel with a REP has its keys");
+                let random = sealer.random_start();
+                (Trailer::Tag(Box::new(sealer)), random)
+            }
+        };
         let parameters = Parameters {
             channel: id,
             way: channel.way,
             peer_qpn: remote.qpn,
-            send_key: CrcKey::for_channel(local.communication_id, remote.communication_id),
             send_psn: remote.starting_psn,
             receive_psn: local.starting_psn,
-            // Random, so that a reset cannot quote it by accident. The low half starts far from 0,
+            // Random, so that no reset can be made for it beforehand. The low half starts far from 0,
             // which is what a peer reports before it has had a packet.
-            first_packet: self.random.u64(2..1 << 30) << 32 | self.random.u64(1 << 30..1 << 31),
+            first_packet: random & 0x003f_ffff_3fff_ffff | 0x0040_0000_4000_0000,
             mtu: self.reduced_paths.starting_mtu(channel.way, max_mtu),
             max_mtu,
             handshake_time: channel
                 .retry()
                 .map_or(Duration::ZERO, |retry| now - retry.started_at),
         };
-        channel.state = State::Established(Box::new(QueuePair::new(now, &parameters)));
+        channel.state = State::Established(Box::new(QueuePair::new(now, &parameters, trailer)));
         channel.last_message = None;
         channel.offers = Vec::new();
         tracing::debug!(peer = %parameters.way.remote, mtu = parameters.mtu, "channel established");
@@ -322,7 +372,12 @@ impl Engine {
                 self.send_to_all(id);
             }
         } else if matches!(channel.state, State::Requesting(_)) {
-            self.fail(now, id, CloseReason::NoAnswer);
+            let hint = channel.secrets.as_ref().and_then(|secrets| secrets.hint);
+            self.fail(
+                now,
+                id,
+                hint.map_or(CloseReason::NoAnswer, CloseReason::Key),
+            );
         } else {
             // Should the peer think the channel open, its first SEND draws a reset.
             self.on_peer_closed(now, id, CloseReason::NoAnswer);
@@ -337,13 +392,5 @@ impl Engine {
     fn send_and_keep(&mut self, id: ChannelId, body: CmBody) {
         self.keep(id, body);
         self.send_to_all(id);
-    }
-
-    fn send_mad(&mut self, to: Way, message: &CmMessage) {
-        let counters = &mut self.resources.counters;
-        counters.rejects_sent += u64::from(matches!(message.body, CmBody::Reject(_)));
-        self.resources
-            .outbox
-            .push_copy(&to, &mad_packet(&message.to_bytes()), counters);
     }
 }

@@ -40,11 +40,7 @@ impl Engine {
     /// The peer's REQ came by `way`, where its route has that MTU.
     pub(super) fn note_offer(&mut self, id: ChannelId, way: Way, mtu: usize, routes: &dyn Routes) {
         let channel = &mut self.channels[id];
-        let mut offer = Offer {
-            way,
-            local_mtu: SAFE_MTU,
-            remote_mtu: mtu,
-        };
+        let mut offer = Offer::new(way, SAFE_MTU, mtu);
         if channel.offer(way).is_some() || channel.offers.len() >= MAX_WAYS {
             return;
         }
@@ -84,8 +80,18 @@ impl Engine {
         }
     }
 
-    /// Sends the channel's last message, if it has one. A greeting states the MTU of `way`.
+    /// Sends a channel's REQ for the first time: along one way, and under one key.
+    pub(super) fn send_kept_first(&mut self, id: ChannelId) {
+        self.post_kept(id, self.channels[id].way, false);
+    }
+
+    /// Sends the channel's last message, if it has one.
     pub(super) fn send_kept(&mut self, id: ChannelId, way: Way) {
+        self.post_kept(id, way, true);
+    }
+
+    /// A greeting has the MTU and the cookie of `way`.
+    fn post_kept(&mut self, id: ChannelId, way: Way, is_repeat: bool) {
         let channel = &self.channels[id];
         let Some(mut message) = channel.last_message.as_deref().copied() else {
             return;
@@ -104,11 +110,12 @@ impl Engine {
             };
             *head = Greeting {
                 may_detour: Greeting::parse(head).may_detour,
+                cookie: offer.cookie,
                 ..greeting(offer.local_mtu)
             }
             .to_private_data();
         }
-        self.send_mad(way, &message);
+        self.post(id, way, &message, is_repeat);
     }
 }
 

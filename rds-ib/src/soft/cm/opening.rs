@@ -16,7 +16,8 @@ use crate::soft::channel::{End, State};
 use crate::soft::counters::DropReason;
 use crate::soft::engine::{Completion, Engine};
 use crate::soft::paths::usable_ports;
-use crate::{CloseReason, ServiceId, Transport};
+use crate::soft::secrets::Secrets;
+use crate::{ChannelId, CloseReason, ServiceId, Transport};
 
 impl Engine {
     pub(super) fn on_request(
@@ -29,12 +30,14 @@ impl Engine {
             way,
             message,
             routes,
+            sealed,
         } = received;
         let greeting = Greeting::parse(&request.private_data);
-        let node = if greeting.may_detour {
-            request.path.local
-        } else {
-            way.remote.ip()
+        // With a key the packet's addresses say nothing: anyone could have changed them.
+        let (node, wanted) = match sealed {
+            Some((addressing, ..)) => (addressing.from, addressing.to),
+            None if greeting.may_detour => (request.path.local, request.path.remote),
+            None => (way.remote.ip(), request.path.remote),
         };
         // Both must be able to be ports of one node, so a remote host cannot pass for a local one.
         let ports = usable_ports(way.remote.ip(), &[node]);
@@ -43,6 +46,13 @@ impl Engine {
         }
         if self.rules.transport(node) != Transport::Udp {
             return Err(DropReason::OtherTransport);
+        }
+        if greeting.version != TRANSPORT_VERSION {
+            self.refuse(received, RejectReason::UNSUPPORTED, &[TRANSPORT_VERSION]);
+            return Err(DropReason::WrongVersion);
+        }
+        if !self.is_proved(received, &greeting.cookie)? {
+            return Ok(());
         }
         let mtu = usable_mtu(greeting.mtu.into());
         if let Some(id) = self
@@ -56,11 +66,6 @@ impl Engine {
             self.send_kept(id, way);
             return Err(DropReason::UnexpectedMad);
         }
-        if greeting.version != TRANSPORT_VERSION {
-            self.refuse(received, RejectReason::UNSUPPORTED, &[TRANSPORT_VERSION]);
-            return Err(DropReason::WrongVersion);
-        }
-        let wanted = request.path.remote;
         if wanted != self.paths.identity()
             && (greeting.may_detour || self.paths.local_ports().contains(&wanted))
         {
@@ -95,6 +100,9 @@ impl Engine {
                 &mut self.random,
             );
             self.channels[id].transaction = message.transaction;
+            self.channels[id].secrets = sealed.map(|(addressing, letter, _)| {
+                Secrets::new(Some(addressing.key), None, letter.handshake)
+            });
             self.channels.set_remote(id, remote);
             self.note_offer(id, way, mtu, routes);
             self.channels.arm(now, id);
@@ -124,9 +132,12 @@ impl Engine {
             way,
             message,
             routes,
+            sealed,
         } = received;
-        let id = self.addressee(received).inspect_err(|_| {
-            self.refuse(received, RejectReason::INVALID_COMMUNICATION_ID, &[]);
+        let id = self.addressee(received).inspect_err(|reason| {
+            if reason.finds_no_channel() {
+                self.refuse(received, RejectReason::INVALID_COMMUNICATION_ID, &[]);
+            }
         })?;
         let channel = &self.channels[id];
         match channel.state {
@@ -154,6 +165,10 @@ impl Engine {
             self.on_peer_closed(now, id, CloseReason::VersionMismatch { ours, theirs });
             return Err(DropReason::WrongVersion);
         }
+        if sealed.is_some() {
+            self.finish_handshake(received, id)
+                .ok_or(DropReason::Unconfirmed)?;
+        }
         let remote = End {
             communication_id: message.local_id,
             guid: reply.guid,
@@ -177,6 +192,17 @@ impl Engine {
             self.start_migration(now, id, routes);
         }
         Ok(())
+    }
+
+    fn finish_handshake(&mut self, received: &Received<'_>, id: ChannelId) -> Option<()> {
+        let (addressing, letter, _) = received.sealed?;
+        let key = self.keys.as_ref()?.get(addressing.key)?;
+        let secrets = self.channels[id].secrets.as_mut()?;
+        let keys = (secrets.caller.as_mut()?).finish(received.now, key, &letter.handshake)?;
+        secrets.install(key.id(), keys);
+        // Only so that a copy of this REP counts as a replay.
+        let _ = secrets.check(letter, false);
+        Some(())
     }
 
     /// Rejects a REQ that is for another identity, and says which is ours.

@@ -34,6 +34,16 @@ pub struct Path {
     pub route: Option<Route>,
 }
 
+impl Way {
+    #[inline]
+    pub fn of(arrival: &crate::Arrival<'_>) -> Self {
+        Self {
+            port: arrival.port,
+            remote: arrival.from,
+        }
+    }
+}
+
 impl Path {
     pub fn look_up(way: Way, routes: &dyn Routes) -> Self {
         Self {

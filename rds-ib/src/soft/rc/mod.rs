@@ -9,17 +9,19 @@ mod path;
 mod receiver;
 mod send_queue;
 mod sender;
+mod trailer;
 
 use std::time::Duration;
 
 use rds_proto::roce::{
-    ACK_OVERHEAD_BYTES, AckRange, AckRanges, Bth, CrcKey, Extension, Opcode, Psn, Qpn, ack_packet,
-    seal_send,
+    ACK_OVERHEAD_BYTES, AckRange, AckRanges, Bth, Extension, Opcode, Psn, Qpn, frame_ack,
+    frame_send, send_packet_bytes,
 };
 
 use self::mtu::MtuSearch;
 use self::receiver::Receiver;
 use self::sender::Sender;
+pub use self::trailer::Trailer;
 use super::Resources;
 use super::counters::{Counters, DropReason};
 use super::outbox::Owner;
@@ -37,7 +39,6 @@ pub struct Parameters {
     pub channel: ChannelId,
     pub way: Way,
     pub peer_qpn: Qpn,
-    pub send_key: CrcKey,
     pub send_psn: Psn,
     pub receive_psn: Psn,
     pub first_packet: u64,
@@ -55,7 +56,7 @@ pub enum Failure {
     BlackHole(usize),
 }
 
-/// An RC packet whose source and CRC are checked.
+/// An RC packet whose source, and CRC or tag, are checked.
 #[derive(Clone, Copy, Debug)]
 pub struct Incoming<'a> {
     pub bth: Bth,
@@ -79,7 +80,7 @@ pub struct QueuePair {
     channel: ChannelId,
     way: Way,
     peer_qpn: Qpn,
-    key: CrcKey,
+    trailer: Trailer,
     sender: Sender,
     receiver: Receiver,
     mtu: MtuSearch,
@@ -93,7 +94,7 @@ fn payload_bytes(way: Way, mtu: usize) -> usize {
 }
 
 impl QueuePair {
-    pub fn new(now: Time, parameters: &Parameters) -> Self {
+    pub fn new(now: Time, parameters: &Parameters, trailer: Trailer) -> Self {
         let payload = |mtu| payload_bytes(parameters.way, mtu);
         let mtu = MtuSearch::new(now, payload(parameters.mtu), payload(parameters.max_mtu));
         let rtt = RoundTrip::new(parameters.handshake_time);
@@ -101,14 +102,15 @@ impl QueuePair {
             channel: parameters.channel,
             way: parameters.way,
             peer_qpn: parameters.peer_qpn,
-            key: parameters.send_key,
             sender: Sender::new(
                 now,
                 parameters.send_psn,
                 parameters.first_packet,
                 rtt,
                 mtu.packet_bytes(),
+                trailer.surplus_bytes(),
             ),
+            trailer,
             receiver: Receiver::new(parameters.receive_psn),
             mtu,
             ping_due: false,
@@ -229,6 +231,7 @@ impl QueuePair {
     pub fn transmit(&mut self, now: Time, mig_req: bool, resources: &mut Resources) {
         let ping = std::mem::take(&mut self.ping_due) || self.sender.wants_ping();
         let mut sent_data = false;
+        self.trailer.rekey_if_due(now, &mut resources.counters);
         if self.sender.has_outgoing() {
             let Resources {
                 send_pool,
@@ -249,9 +252,23 @@ impl QueuePair {
                     ..Bth::new(Opcode::RC_SEND_ONLY, self.peer_qpn, outgoing.psn)
                 };
                 extension.packet_number = message.packet_number;
-                let packet = send_pool.bytes_mut(message.span);
-                seal_send(packet, message.bytes.into(), bth, extension, self.key);
-                outbox.push_pooled(&self.way, owner, message.span);
+                let packet = match self.trailer {
+                    Trailer::Crc(_) => {
+                        outbox.push_pooled(&self.way, owner, message.span);
+                        send_pool.bytes_mut(message.span)
+                    }
+                    Trailer::Tag(_) => {
+                        outbox.push_send(&self.way, owner, send_pool.bytes(message.span))
+                    }
+                };
+                let bytes = message.bytes.into();
+                frame_send(
+                    &mut packet[..send_packet_bytes(bytes)],
+                    bytes,
+                    bth,
+                    extension,
+                );
+                self.trailer.seal(packet, bth);
                 sent_data = true;
             });
         }
@@ -294,10 +311,12 @@ impl QueuePair {
             migrated: mig_req,
             ..Bth::new(Opcode::RC_ACKNOWLEDGE, self.peer_qpn, last_in_order)
         };
-        let bytes = pad_to.unwrap_or(ACK_OVERHEAD_BYTES + count * AckRange::BYTES);
+        let bytes = pad_to
+            .unwrap_or(ACK_OVERHEAD_BYTES + self.trailer.surplus_bytes() + count * AckRange::BYTES);
         let packet = resources.outbox.push_blank(&self.way, bytes);
         let messages = self.receiver.message_count();
-        ack_packet(packet, bth, messages, extension, &ranges[..count], self.key);
+        frame_ack(packet, bth, messages, extension, &ranges[..count]);
+        self.trailer.seal(packet, bth);
         if pad_to.is_none() {
             resources.counters.acks_sent += 1;
             self.receiver.on_ack_sent();
@@ -337,6 +356,7 @@ impl QueuePair {
             window_bytes: self.sender.window_bytes() as u64,
             retransmissions: self.sender.retransmissions(),
             migrations: self.migrations,
+            key: None,
         }
     }
 

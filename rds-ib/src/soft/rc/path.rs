@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use rds_proto::roce::{ACK_OVERHEAD_BYTES, Bth, Extension, Opcode, Psn, ack_packet};
+use rds_proto::roce::{
+    ACK_OVERHEAD_BYTES, Bth, Extension, Opcode, Psn, TAG_SURPLUS_BYTES, frame_ack,
+};
 
 use super::mtu::MtuSearch;
 use super::{QueuePair, payload_bytes};
@@ -64,11 +66,13 @@ impl QueuePair {
         // A real number, so that a restarted peer's reset can quote it.
         extension.packet_number = self.sender.take_packet_number();
         let bth = Bth::new(Opcode::RC_ACKNOWLEDGE, self.peer_qpn, Psn::new(0));
-        let mut packet = [0; ACK_OVERHEAD_BYTES];
-        ack_packet(&mut packet, bth, 0, extension, &[], self.key);
+        let mut room = [0; ACK_OVERHEAD_BYTES + TAG_SURPLUS_BYTES];
+        let packet = &mut room[..ACK_OVERHEAD_BYTES + self.trailer.surplus_bytes()];
+        frame_ack(packet, bth, 0, extension, &[]);
+        self.trailer.seal(packet, bth);
         resources
             .outbox
-            .push_copy(&way, &packet, &mut resources.counters);
+            .push_copy(&way, packet, &mut resources.counters);
     }
 
     /// Goes on along `way`, with nothing assumed of it but its `round_trip` if that is known.

@@ -39,9 +39,18 @@ pub struct SendQueue {
     in_flight_bytes: usize,
     unacknowledged_bytes: usize,
     lease: Lease,
+    /// What each packet's trailer needs beyond a CRC's room.
+    surplus_bytes: usize,
 }
 
 impl SendQueue {
+    pub fn new(surplus_bytes: usize) -> Self {
+        Self {
+            surplus_bytes,
+            ..Self::default()
+        }
+    }
+
     /// The messages that were transmitted and are still kept.
     #[inline]
     pub fn transmitted(&self) -> Range<u64> {
@@ -92,13 +101,14 @@ impl SendQueue {
     ) -> Option<usize> {
         let mut bytes = 0;
         let span = self.lease.write(pool, packet_bytes, |packet| {
-            let room = &mut packet[SEND_HEADER_BYTES..][..packet_bytes - SEND_OVERHEAD_BYTES];
+            let room = &mut packet[SEND_HEADER_BYTES..]
+                [..packet_bytes - SEND_OVERHEAD_BYTES - self.surplus_bytes];
             bytes = fill(room);
             assert!(bytes <= room.len(), "a message exceeds its buffer");
             if bytes == 0 {
                 0
             } else {
-                send_packet_bytes(bytes)
+                send_packet_bytes(bytes) + self.surplus_bytes
             }
         })?;
         self.messages.push_back(Message {

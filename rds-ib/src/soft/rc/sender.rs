@@ -94,9 +94,10 @@ impl Sender {
         first_packet: u64,
         rtt: RoundTrip,
         packet_bytes: usize,
+        trailer_surplus_bytes: usize,
     ) -> Self {
         Self {
-            queue: SendQueue::default(),
+            queue: SendQueue::new(trailer_surplus_bytes),
             first_psn,
             first_packet,
             next_packet: first_packet,

@@ -1,0 +1,201 @@
+//! An adapter that has a cluster key: it opens each packet that arrives before anything is believed.
+
+use std::ops::Range;
+
+use rds_proto::mad::{CmBody, CmMessage};
+use rds_proto::roce::{
+    Bth, CrcKey, Envelope, Packet, RESET_TEXT_BYTES, Sealed, SealedConnected, TAG_BYTES,
+    TAG_SURPLUS_BYTES, reset_packet,
+};
+
+use super::counters::DropReason;
+use super::engine::Engine;
+use super::paths::Way;
+use super::secrets::Addressing;
+use crate::{CloseReason, KeyFault, KeyId, Keyring, Link, Time};
+
+impl Engine {
+    /// Channels of a key that has gone are closed before the next packet is looked at.
+    pub fn set_keys(&mut self, keys: Keyring) {
+        let is_revoked = |key: KeyId| keys.get(key).is_none();
+        let open = self.channels.iter().filter(|channel| !channel.is_closed());
+        let revoked = open.filter(|channel| channel.key().is_some_and(is_revoked));
+        self.revoked = revoked.map(|channel| channel.id).collect();
+        self.keys = Some(keys);
+    }
+
+    /// Returns false if there is none.
+    #[inline]
+    pub fn close_revoked(&mut self, now: Time) -> bool {
+        let Some(id) = self.revoked.pop() else {
+            return false;
+        };
+        if self
+            .channels
+            .get(id)
+            .is_some_and(|channel| !channel.is_closed())
+        {
+            self.resources.counters.channels_revoked += 1;
+            self.fail(now, id, CloseReason::Key(KeyFault::Removed));
+        }
+        true
+    }
+
+    /// Like [`on_packet`](Self::on_packet).
+    #[inline]
+    pub fn on_sealed_packet(
+        &mut self,
+        now: Time,
+        link: &mut impl Link,
+        index: usize,
+        place: Range<usize>,
+    ) -> Result<(), DropReason> {
+        let way = Way::of(&link.arrival(index));
+        match Sealed::parse(&mut link.arrival_mut(index)[place.clone()]) {
+            Ok(Sealed::Connected(packet)) => {
+                self.open_connected(now, way, packet)?;
+                let arrival = link.arrival(index);
+                let plain = &arrival.bytes[place.start..place.end - TAG_SURPLUS_BYTES];
+                let packet = Packet::parse(plain).map_err(|_| DropReason::Malformed)?;
+                self.on_parsed(now, index, &arrival, place, packet, link)
+            }
+            Ok(Sealed::Reset {
+                unknown,
+                packet_number,
+                text,
+                tags,
+            }) => {
+                let id = self.channels.by_peer_qpn(way.remote.ip(), unknown);
+                let issuer = self.channels[id.ok_or(DropReason::StaleReset)?].node;
+                let mut keys = self.keys.iter().flat_map(Keyring::keys);
+                if !keys.any(|key| key.verifies_reset(issuer, text, tags)) {
+                    return Err(DropReason::BadTag);
+                }
+                self.on_reset(now, way, unknown, packet_number)
+            }
+            Ok(Sealed::Envelope(mut envelope)) => {
+                let addressing = self.open_envelope(now, way, &mut envelope)?;
+                let (letter, salt) = (envelope.letter(), envelope.label.salt);
+                self.on_mad(
+                    now,
+                    way,
+                    &letter.mad,
+                    Some((addressing, &letter, salt)),
+                    link,
+                )
+            }
+            Err(_) => self.on_unsealed(now, way, &link.arrival(index).bytes[place]),
+        }
+    }
+
+    #[inline]
+    fn open_connected(
+        &mut self,
+        now: Time,
+        way: Way,
+        packet: SealedConnected<'_>,
+    ) -> Result<(), DropReason> {
+        let id = self.channels.by_qpn(packet.bth.destination);
+        let Some(id) = id.filter(|&id| !self.channels[id].is_closed()) else {
+            self.send_sealed_reset(now, way, &packet.bth, packet.packet_number);
+            return Err(DropReason::UnknownQueuePair);
+        };
+        let secrets = self.channels[id].secrets.as_mut();
+        let secrets = secrets.ok_or(DropReason::NotEstablished)?;
+        let opener = secrets.opener.as_mut().ok_or(DropReason::NotEstablished)?;
+        if !secrets.received.is_new(packet.packet_number) {
+            return Err(DropReason::Replayed);
+        }
+        if !opener.open(
+            packet.generation,
+            packet.packet_number,
+            packet.header,
+            packet.body,
+        ) {
+            return Err(DropReason::BadTag);
+        }
+        packet.restore();
+        Ok(())
+    }
+
+    /// We cannot tell which key the offender's channel had. Even with two tags, no sealed packet is shorter.
+    fn send_sealed_reset(&mut self, now: Time, way: Way, offender: &Bth, packet_number: u64) {
+        if !self.may_answer_stray(now) {
+            return;
+        }
+        let mut reset = [0; RESET_TEXT_BYTES + 2 * TAG_BYTES];
+        let (text, room) = reset.split_at_mut(RESET_TEXT_BYTES);
+        text.copy_from_slice(&reset_packet(offender, packet_number)[..RESET_TEXT_BYTES]);
+        let keys = self.keys.iter().flat_map(Keyring::keys);
+        for (tag, key) in room.as_chunks_mut().0.iter_mut().zip(keys) {
+            *tag = key.reset_tag(self.paths.identity(), text);
+        }
+        let resources = &mut self.resources;
+        resources.counters.resets_sent += 1;
+        (resources.outbox).push_copy(&way, &reset, &mut resources.counters);
+    }
+
+    fn open_envelope(
+        &mut self,
+        now: Time,
+        way: Way,
+        envelope: &mut Envelope<'_>,
+    ) -> Result<Addressing, DropReason> {
+        let label = envelope.label;
+        let Some(key) = self
+            .keys
+            .as_ref()
+            .and_then(|keys| keys.get(KeyId(label.key_id)))
+        else {
+            self.turn_away(
+                now,
+                way,
+                label.reference,
+                KeyFault::Unknown,
+                Some(KeyId(label.key_id)),
+            );
+            return Err(DropReason::UnknownKey);
+        };
+        if !key.open(envelope) {
+            return Err(DropReason::BadTag);
+        }
+        let letter = envelope.letter();
+        let addressing = Addressing {
+            from: letter.from,
+            to: letter.to,
+            key: key.id(),
+        };
+        // Or anyone could have one host answer in another's name, by passing its mail on.
+        if !self.paths.local_ports().contains(&letter.to) {
+            self.turn_away(now, way, label.reference, KeyFault::OtherHost, None);
+            return Err(DropReason::WrongNode);
+        }
+        Ok(addressing)
+    }
+
+    /// A plain packet gets no further than an explanation, for one operator or the other.
+    #[cold]
+    fn on_unsealed(&mut self, now: Time, way: Way, bytes: &[u8]) -> Result<(), DropReason> {
+        let message = match Packet::parse(bytes) {
+            Ok(Packet::Mad(mad)) if CrcKey::NONE.verifies(bytes) => CmMessage::parse(mad).ok(),
+            Ok(Packet::Connected { .. }) => None,
+            _ => return Err(DropReason::Malformed),
+        };
+        match message {
+            Some(CmMessage {
+                body: CmBody::Request(_),
+                local_id,
+                ..
+            }) => {
+                self.turn_away(now, way, local_id, KeyFault::Required, None);
+            }
+            Some(CmMessage {
+                body: CmBody::Reject(notice),
+                remote_id,
+                ..
+            }) => self.take_hint(way, remote_id, notice.reason),
+            _ => {}
+        }
+        Err(DropReason::NotEncrypted)
+    }
+}
