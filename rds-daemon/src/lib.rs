@@ -19,11 +19,13 @@ mod host;
 mod limits;
 mod linux;
 mod node;
+mod policy;
 mod server;
 mod session;
 mod store;
 mod timers;
 
+pub use policy::{NamePattern, Policy, Principal, Reservation};
 pub use rds_ib::{PeerRule, PeerRuleError};
 pub use server::{Config, Daemon, Error, Stopper};
 

@@ -26,6 +26,7 @@ use rds_proto::cluster::{ClusterKey, Name};
 pub use self::error::Error;
 pub use self::event_loop::{Daemon, Stopper};
 use crate::limits::{DOWN_AFTER, MAX_JOINS};
+use crate::policy::Policy;
 
 type RealNode = crate::node::Node<mapped_file::MappedFile, rds_sock::os::Mapping>;
 
@@ -53,6 +54,8 @@ pub struct Config {
     /// Where the state that outlives the process is kept. By default it is on tmpfs: beside the
     /// socket if that is on tmpfs, else under `/dev/shm`.
     pub state_dir: Option<PathBuf>,
+    /// What the users of this host may do.
+    pub policy: Policy,
     /// Allows an address other than loopback, though traffic is neither authenticated nor encrypted.
     pub insecure: bool,
     /// How long a peer that owes an answer, or is watched, may be silent before it is reported down.
@@ -76,6 +79,7 @@ impl Default for Config {
             port: 16385,
             socket: None,
             state_dir: None,
+            policy: Policy::default(),
             insecure: false,
             down_after: DOWN_AFTER,
             join: Vec::new(),
