@@ -4,8 +4,9 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use rds_ib::{
-    ChannelId, ChannelStats, CloseReason, Endpoint, Event, Hca, Inquirer, LookupData, LookupId,
-    MemoryLink, OpenError, PathInfo, PrivateData, SendStatus, ServiceId, SoftHca, Time,
+    ChannelId, ChannelStats, CloseReason, Endpoint, Entropy, Event, Hca, Inquirer, Keyring,
+    LookupData, LookupId, MemoryLink, OpenError, PathInfo, PrivateData, SendStatus, ServiceId,
+    SoftHca, Time,
 };
 use rds_proto::cluster::PathEntry;
 
@@ -18,9 +19,10 @@ pub struct Adapter {
 }
 
 impl Adapter {
-    pub fn new(addrs: &[SocketAddr], mtu: u32, seed: u64) -> Self {
+    pub fn new(addrs: &[SocketAddr], mtu: u32, keys: Option<Keyring>, seed: u64) -> Self {
+        let hca = SoftHca::with_ports(MemoryLink::with_ports(addrs, mtu), addrs, seed);
         Self {
-            hca: SoftHca::with_ports(MemoryLink::with_ports(addrs, mtu), addrs, seed),
+            hca: hca.with_secrets(keys, Entropy::predictable(!seed)),
             established: Vec::new(),
             broken: Vec::new(),
         }
@@ -28,6 +30,10 @@ impl Adapter {
 
     pub fn link(&mut self) -> &mut MemoryLink {
         self.hca.link_mut()
+    }
+
+    pub fn set_keys(&mut self, keys: Keyring) {
+        self.hca.set_keys(keys);
     }
 
     /// The host tells of a link's state, and its routes go with it.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rds_daemon::internal::{Damage, Node, NodeConfig};
 use rds_ib::subnet::SubnetConfig;
-use rds_ib::{PeerRules, Time};
+use rds_ib::{Key, Keyring, PeerRules, Time};
 use rds_proto::datagram::SocketId;
 use rds_proto::local::Info;
 
@@ -58,6 +58,8 @@ pub struct Machine {
     /// The networks whose links the host knows to be down.
     pub unplugged: BTreeSet<usize>,
     pub paused_until: Time,
+    /// How many steps of rotation its key file has been through.
+    pub key_steps: u64,
     /// How long after a crash the next daemon starts.
     pub downtime: Duration,
     /// The counters of the daemons that have ended.
@@ -75,6 +77,7 @@ impl Machine {
             clients: BTreeMap::new(),
             unplugged: BTreeSet::new(),
             paused_until: Time::ZERO,
+            key_steps: 0,
             downtime: Duration::ZERO,
             past: Tally::default(),
         }
@@ -83,7 +86,12 @@ impl Machine {
     pub fn start(&mut self, now: Time, setup: &Setup, seeds: [u64; 2]) -> Result<(), Damage> {
         let ports = self.config.subnet.ports.iter();
         let addrs = Vec::from_iter(ports.map(|&ip| SocketAddr::new(ip, DAEMON_PORT)));
-        let mut hca = Adapter::new(&addrs, setup.mtu, seeds[0]);
+        let mut hca = Adapter::new(
+            &addrs,
+            setup.mtu,
+            setup.keyed.then(|| self.keys()),
+            seeds[0],
+        );
         (self.unplugged.iter()).for_each(|&network| hca.set_port_up(now, network, false));
         // It chooses only the dialect: the adapter is always the soft one.
         let rule = setup
@@ -111,6 +119,16 @@ impl Machine {
             discarded: 0,
         });
         Ok(())
+    }
+
+    /// A rotation has three steps: add the next key, prefer it, and drop the old one.
+    pub fn keys(&self) -> Keyring {
+        let [old, new] = [0, 1].map(|later| Key::new([(self.key_steps / 3 + later) as u8; _]));
+        match self.key_steps % 3 {
+            0 => Keyring::new(old, None),
+            1 => Keyring::new(old, Some(new)),
+            _ => Keyring::new(new, Some(old)),
+        }
     }
 
     pub fn kill(&mut self) {

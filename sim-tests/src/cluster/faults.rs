@@ -85,6 +85,20 @@ impl Cluster {
         broken
     }
 
+    /// Takes the host that is furthest behind one step on in rotating the cluster key.
+    pub fn rotate_key(&mut self) {
+        let hosts = 0..self.machines.len();
+        let host = hosts.min_by_key(|&host| self.machines[host].key_steps);
+        let host = host.expect("a cluster has hosts");
+        let machine = &mut self.machines[host];
+        machine.key_steps += 1;
+        let keys = machine.keys();
+        if let Some(daemon) = &mut machine.daemon {
+            daemon.hca.set_keys(keys);
+            self.wake(Task::Turn(host));
+        }
+    }
+
     /// Sets whether the state file can get any more memory.
     pub fn set_disk_full(&mut self, host: usize, full: bool) {
         self.machines[host].disk.full.set(full);

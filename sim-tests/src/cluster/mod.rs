@@ -42,6 +42,8 @@ pub struct Setup {
     /// Whether the hosts take each other for kernels over InfiniBand. That needs IPv4, and an MTU
     /// that holds a fragment.
     pub linux: bool,
+    /// Whether the hosts have a cluster key.
+    pub keyed: bool,
     pub ipv6: bool,
     pub mtu: u32,
     pub store_bytes: u64,
@@ -62,6 +64,7 @@ impl Default for Setup {
             networks: 1,
             calm: false,
             linux: false,
+            keyed: false,
             ipv6: false,
             mtu: 1500,
             store_bytes: 256 << 20,

@@ -20,6 +20,7 @@ pub enum Feature {
     Wipe,
     Break,
     FullDisk,
+    Rotation,
     Stall,
     Cancel,
     Flush,
@@ -90,6 +91,7 @@ pub struct Features {
     pub usages: Vec<Feature>,
     /// See `Setup::calm`.
     pub is_calm: bool,
+    pub is_keyed: bool,
     habits: Vec<Feature>,
 }
 
@@ -98,6 +100,8 @@ impl Features {
         let trouble_percent = super::pick(random, [10, 25, 50]);
         let is_joined = random.bool();
         let is_calm = is_joined && random.u8(..3) == 0;
+        let is_keyed = random.u8(..4) == 0;
+        let is_rotating = is_keyed && random.bool();
         let mut some = |features: &[Feature], percent| -> Vec<_> {
             let chosen = features.iter().filter(|_| random.u8(..100) < percent);
             chosen.copied().collect()
@@ -109,9 +113,11 @@ impl Features {
             },
             usages: some(USAGES, if is_joined { 70 } else { 0 }),
             is_calm,
+            is_keyed,
             deeds: some(DEEDS, 40),
             habits: some(HABITS, 45),
         };
+        features.troubles.extend(is_rotating.then_some(Rotation));
         features.is_calm &= features.is_joined();
         (features.habits).retain(|&habit| !(is_calm && habit == SmallStore));
         features

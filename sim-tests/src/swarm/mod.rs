@@ -103,6 +103,7 @@ impl Run {
             networks: pick(&mut random, [1, 1, 2]),
             calm: features.is_calm,
             linux: false,
+            keyed: features.is_keyed,
             ipv6: random.u8(..4) == 0,
             mtu: pick(&mut random, [1280, 1500, 1500, 9000]),
             store_bytes: if features.has(Feature::SmallStore) {

@@ -59,6 +59,9 @@ impl Run {
                 self.cluster.set_send_error(host, Some(error));
                 self.repairs.push(Repair::SendError(host));
             }
+            Feature::Rotation => {
+                (0..self.random.usize(1..=self.hosts)).for_each(|_| self.cluster.rotate_key());
+            }
             Feature::FullDisk => {
                 self.cluster.set_disk_full(host, true);
                 self.repairs.push(Repair::FullDisk(host));
