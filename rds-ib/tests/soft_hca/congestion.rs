@@ -178,7 +178,7 @@ fn only_sends_are_ecn_capable() {
     for packet in &net.log {
         assert_eq!(packet.ecn == Ecn::Capable, kind(packet) == "SEND");
     }
-    assert_eq!(net.trace(), "REQ> <REP RTU> SEND> <ACK");
+    assert_eq!(net.trace(), "REQ> <COOKIE REQ> <REP RTU> SEND> <ACK");
 }
 
 #[test]

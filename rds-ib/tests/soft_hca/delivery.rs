@@ -141,14 +141,14 @@ fn sequence_numbers_wrap_under_loss() {
         net.open(A, B);
         net.settle();
         let mut distance = 0;
-        rewrite(&mut net.log[1], |message| {
+        rewrite(&mut net.log[3], |message| {
             if let CmBody::Reply(reply) = message.body {
                 distance = Psn::new(0).offset_from(reply.starting_psn);
             }
         });
         (100..9_000).contains(&distance)
     };
-    let mut net = Network::new(2, (0..).find(near_the_end).unwrap());
+    let mut net = Network::new(2, (0..100_000).find(near_the_end).unwrap());
     let (a, b) = net.connect(A, B);
     net.faults.loss = 0.1;
     net.hosts[A].queue(a, 10_000, 20);

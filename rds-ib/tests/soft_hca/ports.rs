@@ -28,7 +28,7 @@ fn opening_teaches_both_sides_the_ports_and_arms_the_channel_which_then_sleeps()
     let a = net.open(A, B);
     net.settle();
     assert!(!net.log.iter().any(mig_req));
-    assert_eq!(net.trace(), "REQ> <REP RTU> LAP> <APR ACK> <ACK");
+    assert_eq!(net.trace(), "REQ> <COOKIE REQ> <REP RTU> LAP> <APR ACK> <ACK");
     let b = net.last_request(B);
     assert_eq!(
         [net.in_use(A, a), net.in_use(B, b)],
@@ -222,7 +222,7 @@ fn dialling_an_alternate_address_names_the_node() {
     let mut net = two_networks();
     let a = net.hosts[A].open(net.now, ports_of(B)[ALTERNATE], SERVICE);
     net.settle();
-    let CmBody::Reject(rejection) = cm_message(&net.log[1]).unwrap().body else {
+    let CmBody::Reject(rejection) = cm_message(&net.log[3]).unwrap().body else {
         panic!("not a REJ");
     };
     assert_eq!(rejection.reason.0, 12);
