@@ -10,7 +10,7 @@ use rds_proto::cluster::PathEntry;
 use rds_proto::mad::RejectReason;
 
 use crate::soft::Addressing;
-use crate::{KeyFault, KeyId, Time};
+use crate::{KeyFault, KeyId, Time, Transport};
 
 /// One RC channel. An id is never given out twice by one adapter, so a stale one is harmless:
 /// every call ignores it.
@@ -96,6 +96,11 @@ pub enum OpenError {
     TooManyChannels { limit: usize },
     #[error("the adapter has its limit of {limit} unanswered lookups")]
     TooManyLookups { limit: usize },
+    #[error("that needs the cluster key, which {remote}'s transport, {transport}, cannot carry")]
+    Unauthenticated {
+        remote: IpAddr,
+        transport: Transport,
+    },
 }
 
 /// Why a channel ended, or never came up.

@@ -170,6 +170,8 @@ pub const ROCE_LOSS_MEMORY: Duration = Duration::from_secs(10);
 pub const ROCE_RNR_WAIT: Duration = Duration::from_millis(20);
 /// Between two repeats of the handshake's last message by a channel that is stuck.
 pub const ROCE_REMINDER_INTERVAL: Duration = Duration::from_millis(100);
+/// Addresses that are known to have completed a handshake. The oldest is forgotten first.
+pub const ROCE_MAX_PROVED: usize = 16_384;
 /// In flight, and also kept beyond a gap.
 pub const ROCE_MAX_WINDOW_PACKETS: usize = 1_024;
 pub const ROCE_MAX_WINDOW_BYTES: usize = 1 << 20;
@@ -182,6 +184,7 @@ pub const ROCE_SPARE_BUFFERS: usize = 256;
 /// Connections in any state, of channels and of lookups.
 pub const TCP_MAX_CONNECTIONS: usize = 16_384;
 /// Those that peers have not confirmed, or that are closing. A further arrival displaces the oldest.
+/// Those that have shown a cluster key's tag have as many places again, to themselves.
 pub const TCP_MAX_HALF_OPEN: usize = 1_024;
 pub const TCP_MAX_LOOKUPS: usize = 1_024;
 /// For a handshake, and for a close. TCP repeats its first SYN after a second.
@@ -189,6 +192,10 @@ pub const TCP_PATIENCE: Duration = Duration::from_secs(2);
 /// The largest frame body, and the largest piece of a raw stream.
 pub const TCP_MESSAGE_BYTES: usize = 16 << 10;
 pub const RAW_MESSAGE_BYTES: usize = 64 << 10;
+/// The largest body of the frame that proves a connection's keys: a lookup.
+pub const TCP_FIRST_FRAME_BYTES: usize = 136;
+/// Key agreements on one turn's arrivals.
+pub const TCP_HANDSHAKES_PER_TURN: usize = 16;
 /// Buffers kept for reuse, in each direction.
 pub const TCP_SPARE_BUFFERS: usize = 16;
 /// The reads, the accepts and the timers of one turn.

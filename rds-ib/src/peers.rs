@@ -45,6 +45,11 @@ impl Transport {
         matches!(self, Self::LinuxTcp | Self::LinuxRoce | Self::LinuxVerbs)
     }
 
+    /// Whether its peers must prove the cluster key, where there is one.
+    pub fn carries_key(self) -> bool {
+        matches!(self, Self::Udp | Self::Tcp)
+    }
+
     pub fn carrier(self) -> Carrier {
         match self {
             Self::Udp => Carrier::Udp,
@@ -223,6 +228,11 @@ impl PeerRules {
     /// Whether any peer is a kernel.
     pub fn has_kernels(&self) -> bool {
         self.0.iter().any(|rule| rule.transport.is_linux())
+    }
+
+    /// The rules whose transports cannot carry the cluster key.
+    pub(crate) fn unauthenticated(&self) -> impl Iterator<Item = &PeerRule> {
+        self.0.iter().filter(|rule| !rule.transport.carries_key())
     }
 
     pub(crate) fn needs(&self, carrier: Carrier) -> bool {

@@ -1,5 +1,6 @@
 //! The adapter that gives each peer to the carrier that its rule names.
 
+use std::any::Any;
 use std::fmt::Debug;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -9,6 +10,7 @@ use std::time::Duration;
 use rds_proto::cluster::PathEntry;
 use rds_proto::roce;
 
+use crate::subnet;
 use crate::time::earlier;
 use crate::{
     Carrier, ChannelId, ChannelStats, Endpoint, Entropy, Event, Hca, Inquirer, Keyring, LookupData,
@@ -31,16 +33,18 @@ pub enum BindError {
 }
 
 /// A carrier that asks for a turn through one descriptor.
-trait Adapter: Hca + AsRawFd + Debug + Send {}
+trait Adapter: Hca + AsRawFd + Debug + Send + Any {}
 
-impl<T: Hca + AsRawFd + Debug + Send> Adapter for T {}
+impl<T: Hca + AsRawFd + Debug + Send + Any> Adapter for T {}
 
 /// An [`Hca`] over every carrier that the rules use, and no other.
 ///
-/// It keeps no table: a peer's carrier follows from the rules, and a channel's from its id.
+/// It keeps no table: a peer's carrier follows from the rules, and a channel's from its id. So an
+/// address is either always under the cluster key or never.
 #[derive(Debug)]
 pub struct RoutingHca {
     rules: PeerRules,
+    has_keys: bool,
     /// Apart, so that the default's turn needs no dynamic dispatch.
     udp: Option<SoftHca<UdpLink>>,
     others: Vec<(Carrier, Box<dyn Adapter>)>,
@@ -66,12 +70,15 @@ impl RoutingHca {
         let mut others: Vec<(Carrier, Box<dyn Adapter>)> = Vec::new();
         if rules.needs(Carrier::Udp) {
             let link = UdpLink::bind_ports(locals).map_err(failed("UDP"))?;
-            let soft =
-                SoftHca::with_ports(link, locals, seed).with_secrets(keys, Entropy::system());
+            let soft = SoftHca::with_ports(link, locals, seed)
+                .with_secrets(keys.clone(), Entropy::system());
             udp.insert(soft).set_rules(rules.clone());
         }
         if rules.needs(Carrier::Tcp) {
-            let tcp = TcpHca::bind(locals[0], rules.clone()).map_err(failed("TCP"))?;
+            let mut tcp = TcpHca::bind(locals[0], rules.clone()).map_err(failed("TCP"))?;
+            if let Some(keys) = &keys {
+                tcp.set_keys(keys.clone());
+            }
             others.push((Carrier::Tcp, Box::new(tcp)));
         }
         if rules.needs(Carrier::Roce) {
@@ -84,13 +91,29 @@ impl RoutingHca {
             let verbs = VerbsHca::open(locals[0].ip(), rules.clone())?;
             others.push((Carrier::Verbs, Box::new(verbs)));
         }
-        Ok(Self { rules, udp, others })
+        let has_keys = keys.is_some();
+        for rule in rules.unauthenticated().filter(|_| has_keys) {
+            tracing::warn!(
+                "--peer {rule} cannot carry the cluster key: those peers are not authenticated, their traffic is not encrypted, and they cannot be in the cluster"
+            );
+        }
+        Ok(Self {
+            rules,
+            has_keys,
+            udp,
+            others,
+        })
     }
 
     /// Replaces the keys of an adapter that was given some. See [`SoftHca::set_keys`].
     pub fn set_keys(&mut self, keys: &Keyring) {
         if let Some(udp) = &mut self.udp {
             udp.set_keys(keys.clone());
+        }
+        for (_, hca) in self.others.iter_mut().filter(|_| self.has_keys) {
+            if let Some(tcp) = (hca.as_mut() as &mut dyn Any).downcast_mut::<TcpHca>() {
+                tcp.set_keys(keys.clone());
+            }
         }
     }
 
@@ -119,6 +142,11 @@ impl RoutingHca {
         }
         let (_, hca) = self.others.iter_mut().find(|(kind, _)| *kind == carrier)?;
         Some(hca.as_mut())
+    }
+
+    /// A node with a key leaves the cluster's management to those that prove one.
+    fn needs_key(&self, service: ServiceId) -> bool {
+        self.has_keys && service == subnet::SERVICE
     }
 
     /// Only an address of the other IP version can be without a carrier.
@@ -181,8 +209,12 @@ impl Hca for RoutingHca {
         if let Some(udp) = (self.udp.as_mut()).filter(|_| service != ServiceId::LINUX) {
             udp.listen(service);
         }
-        for (_, hca) in &mut self.others {
-            hca.listen(service);
+        let needs_key = self.needs_key(service);
+        for (carrier, hca) in &mut self.others {
+            // The TCP carrier's raw channels, which have no key, are only ever for Linux's service.
+            if !needs_key || *carrier == Carrier::Tcp {
+                hca.listen(service);
+            }
         }
     }
 
@@ -192,9 +224,12 @@ impl Hca for RoutingHca {
         endpoint: &Endpoint,
         path: &PathInfo,
     ) -> Result<ChannelId, OpenError> {
-        let carrier = self.rules.transport(path.remote).carrier();
-        self.rules.check(path.remote, carrier, endpoint.service)?;
-        self.for_peer(path.remote)?.connect(now, endpoint, path)
+        let (remote, transport) = (path.remote, self.rules.transport(path.remote));
+        (self.rules).check(remote, transport.carrier(), endpoint.service)?;
+        if self.needs_key(endpoint.service) && !transport.carries_key() {
+            return Err(OpenError::Unauthenticated { remote, transport });
+        }
+        self.for_peer(remote)?.connect(now, endpoint, path)
     }
 
     fn accept(&mut self, now: Time, channel: ChannelId) {

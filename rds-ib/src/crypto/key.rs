@@ -98,6 +98,15 @@ impl Key {
         derive(&derive(&self.secret, "reset", &gid(issuer)), "tag", text)
     }
 
+    /// For the first message on a TCP connection.
+    pub(crate) fn call_tag(&self, call: &[u8]) -> [u8; TAG_BYTES] {
+        derive(&self.secret, "tcp call", call)
+    }
+
+    pub(crate) fn verifies_call(&self, call: &[u8], tag: &[u8; TAG_BYTES]) -> bool {
+        self.call_tag(call).ct_eq(tag).into()
+    }
+
     pub(crate) fn verifies_reset(
         &self,
         issuer: IpAddr,

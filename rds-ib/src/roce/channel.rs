@@ -49,6 +49,8 @@ pub struct Channel {
     pub transaction: u64,
     /// Our last CM message, which is repeated for as long as the peer may lack it.
     pub kept: Option<CmBody>,
+    /// Until a peer's call is established: whether its latest REQ has yet to be answered.
+    pub is_owed_answer: Option<bool>,
     /// When an established channel may next repeat it unasked.
     pub remind_at: Time,
     /// Its place among the table's timers, which may be earlier than it needs.
@@ -76,6 +78,7 @@ impl Channel {
         let queue_pair =
             QueuePair::new(to, remote.starting_psn, self.local.starting_psn, handshake);
         self.state = State::Established(Box::new(queue_pair));
+        self.is_owed_answer = None;
     }
 
     /// Whether the consumer has had its last event.

@@ -25,6 +25,7 @@ counters! {
         fatal_naks_received,
         mtu_reductions,
         cm_retries,
+        answers_withheld,
         rejects_sent,
         lookups_sent,
         lookups_answered,

@@ -7,7 +7,7 @@ use rds_proto::roce::{Bth, Flow, ParseError, StandardPacket, UDP_PORT};
 
 use super::Resources;
 use super::channel::State;
-use super::cm::Lookups;
+use super::cm::{Lookups, Proved};
 use super::counters::DropReason;
 use super::rc::{QueuePair, Refusal};
 use super::table::Table;
@@ -24,6 +24,7 @@ pub struct Engine {
     pub random: fastrand::Rng,
     pub table: Table,
     pub lookups: Lookups,
+    pub proved: Proved,
     pub strays: StrayAllowance,
     pub resources: Resources,
     /// Each with the channel that it is about.
@@ -47,6 +48,7 @@ impl Engine {
             lookups: Lookups::new(&mut random),
             random,
             table: Table::default(),
+            proved: Proved::default(),
             strays: StrayAllowance::default(),
             resources,
             events: VecDeque::new(),

@@ -8,10 +8,12 @@ use hashbrown::HashMap;
 use mio::Token;
 use socket2::Socket;
 
+use super::handshake::Offer;
 use super::lookup::Question;
-use super::wire::{Decoder, Encoder};
+use super::sealed::Cipher;
+use super::wire::{Decoder, Encoder, Frame};
 use crate::limits::TCP_SPARE_BUFFERS;
-use crate::{Carrier, ChannelId, CloseReason, Time};
+use crate::{Carrier, ChannelId, CloseReason, Endpoint, KeyId, Time};
 
 pub fn token(id: ChannelId) -> Token {
     Token(Carrier::unmark(id.0) as usize)
@@ -43,12 +45,35 @@ pub enum State {
     Ended,
 }
 
+/// How far a connection has come with the cluster key.
+#[derive(Debug)]
+pub enum Protection {
+    /// The adapter has no key, or the connection is raw.
+    None,
+    /// The call has yet to be sent, or to arrive.
+    Due,
+    Offered(Offer),
+    Sealed(Box<Cipher>),
+}
+
+impl Protection {
+    pub fn key(&self) -> Option<KeyId> {
+        match self {
+            Self::Sealed(cipher) => Some(cipher.key),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Connection {
     pub socket: Socket,
     pub peer: IpAddr,
     pub state: State,
     pub is_raw: bool,
+    pub protection: Protection,
+    /// The channel that it was dialled for, until that has been asked for.
+    pub request: Option<Box<Endpoint>>,
     /// What it was dialled to ask, if it is not a channel.
     pub question: Option<Box<Question>>,
     /// No deferral lasts beyond a limit from this.
@@ -78,12 +103,21 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(now: Time, socket: Socket, peer: IpAddr, state: State, is_raw: bool) -> Self {
+    pub fn new(
+        now: Time,
+        socket: Socket,
+        peer: IpAddr,
+        state: State,
+        is_raw: bool,
+        protection: Protection,
+    ) -> Self {
         Self {
             socket,
             peer,
             state,
             is_raw,
+            protection,
+            request: None,
             question: None,
             opened_at: now,
             deadline: None,
@@ -102,6 +136,15 @@ impl Connection {
             in_writers: false,
             bytes_written: 0,
             bytes_acknowledged: 0,
+        }
+    }
+
+    /// Adds a frame to the outbox. Between a key's two ends, none goes out in the clear.
+    pub fn put(&mut self, frame: Frame<'_>) {
+        match &mut self.protection {
+            Protection::None => self.encoder.put(frame, &mut self.outbox),
+            Protection::Sealed(cipher) => cipher.put(frame, &mut self.outbox),
+            Protection::Due | Protection::Offered(_) => {}
         }
     }
 
@@ -143,6 +186,8 @@ pub struct Table {
     serial: u64,
     /// Those that a new arrival may displace, oldest first.
     pub half_open: BTreeSet<ChannelId>,
+    /// The same for those that have keys. Only another of them displaces one.
+    pub half_open_keyed: BTreeSet<ChannelId>,
     /// The raw channels that the consumer knows of.
     pub raw: BTreeSet<(IpAddr, ChannelId)>,
     readers: VecDeque<ChannelId>,
@@ -167,6 +212,7 @@ impl Table {
     pub fn unlist(&mut self, id: ChannelId) {
         self.set_deadline(id, None);
         self.half_open.remove(&id);
+        self.half_open_keyed.remove(&id);
         if let Some(connection) = self.all.get(&id) {
             self.raw.remove(&(connection.peer, id));
         }

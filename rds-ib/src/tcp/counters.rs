@@ -1,6 +1,7 @@
 //! What the TCP carrier counts.
 
 use super::wire::Fault;
+use crate::KeyFault;
 
 macro_rules! counters {
     ($($name:ident,)*) => {
@@ -36,6 +37,13 @@ counters! {
     oversized_frames,
     damaged_frames,
     unexpected_frames,
+    bad_tags,
+    unknown_keys,
+    missing_keys,
+    wrong_nodes,
+    channels_revoked,
+    rekeys,
+    ends_without_close,
 }
 
 impl Counters {
@@ -46,6 +54,11 @@ impl Counters {
             Fault::Oversized => &mut self.oversized_frames,
             Fault::Damaged => &mut self.damaged_frames,
             Fault::Unexpected => &mut self.unexpected_frames,
+            Fault::BadTag => &mut self.bad_tags,
+            Fault::Key(KeyFault::Unknown) => &mut self.unknown_keys,
+            Fault::Key(KeyFault::Required | KeyFault::Absent) => &mut self.missing_keys,
+            Fault::Key(KeyFault::OtherHost) => &mut self.wrong_nodes,
+            Fault::Key(KeyFault::Removed) => &mut self.channels_revoked,
         } += 1;
     }
 }

@@ -4,11 +4,13 @@ use std::io::{ErrorKind, Read};
 use std::mem;
 use std::ops::Range;
 
+use rds_proto::roce::TAG_BYTES;
+
 use super::TcpHca;
-use super::connection::{State, id_of};
+use super::connection::{Protection, State, id_of};
 use super::listening::LISTENERS;
-use super::wire::Frame;
-use crate::limits::{RAW_MESSAGE_BYTES, TCP_STEPS_PER_TURN, TURN_BYTES};
+use super::wire::{Fault, Frame};
+use crate::limits::{RAW_MESSAGE_BYTES, TCP_HANDSHAKES_PER_TURN, TCP_STEPS_PER_TURN, TURN_BYTES};
 use crate::{ChannelId, Time};
 
 /// What one connection reads before the next has its turn.
@@ -21,6 +23,19 @@ pub struct Budget {
     reads: usize,
     accepts: usize,
     timers: usize,
+}
+
+impl Budget {
+    pub fn spend_handshake(&mut self) {
+        self.bytes = (self.bytes).saturating_sub(TURN_BYTES / TCP_HANDSHAKES_PER_TURN);
+    }
+}
+
+/// A frame, or a message of the handshake, that has been dealt with.
+struct Taken {
+    length: usize,
+    /// Where in it a message for the consumer lies.
+    message: Option<Range<usize>>,
 }
 
 pub enum Step {
@@ -136,30 +151,58 @@ impl TcpHca {
     }
 
     fn parse(&mut self, now: Time, id: ChannelId, bytes: Range<usize>) -> Step {
-        let connection = self.table.all.get_mut(&id);
-        let Some(connection) =
-            connection.filter(|c| !matches!(c.state, State::Leaving | State::Ended))
-        else {
-            return Step::Worked;
-        };
         // Lent out, so that a frame can borrow from it while it is acted on.
-        let buffer = mem::take(&mut self.buffer);
+        let mut buffer = mem::take(&mut self.buffer);
         let mut step = Step::Worked;
-        match connection.decoder.take(&buffer[bytes.clone()]) {
-            Ok(Some((frame, length))) => {
+        match self.take(now, id, &mut buffer[bytes.clone()]) {
+            Ok(Some(Taken { length, message })) => {
                 let end = bytes.start + length;
                 self.unparsed = (end < bytes.end).then_some((id, end..bytes.end));
-                match frame {
-                    Frame::Message(message) if connection.state == State::Open => {
-                        step = Step::Message(id, end - message.len()..end);
-                    }
-                    _ => self.on_frame(now, id, frame),
+                if let Some(Range { start, end }) = message {
+                    step = Step::Message(id, bytes.start + start..bytes.start + end);
                 }
             }
-            Ok(None) => (self.partials.provide(&mut connection.partial)).extend(&buffer[bytes]),
+            Ok(None) => {
+                if let Some(connection) = self.table.all.get_mut(&id) {
+                    (self.partials.provide(&mut connection.partial)).extend(&buffer[bytes]);
+                }
+            }
             Err(fault) => self.on_fault(now, id, fault),
         }
         self.buffer = buffer;
         step
+    }
+
+    /// Acts on what `bytes` start with, or gives `None` while that is not whole.
+    fn take(&mut self, now: Time, id: ChannelId, bytes: &mut [u8]) -> Result<Option<Taken>, Fault> {
+        let only = |length| Taken {
+            length,
+            message: None,
+        };
+        let connection = self.table.all.get_mut(&id);
+        let Some(connection) =
+            connection.filter(|c| !matches!(c.state, State::Leaving | State::Ended))
+        else {
+            return Ok(Some(only(bytes.len())));
+        };
+        let (taken, trailer) = match &mut connection.protection {
+            Protection::None => (connection.decoder.take(bytes)?, 0),
+            Protection::Sealed(cipher) => (cipher.take(bytes)?, TAG_BYTES),
+            Protection::Due | Protection::Offered(_) => {
+                return Ok(self.take_handshake(now, id, bytes)?.map(only));
+            }
+        };
+        Ok(match taken {
+            None => None,
+            Some((Frame::Message(body), length)) if connection.state == State::Open => {
+                let end = length - trailer;
+                let message = Some(end - body.len()..end);
+                Some(Taken { length, message })
+            }
+            Some((frame, length)) => {
+                self.on_frame(now, id, frame);
+                Some(only(length))
+            }
+        })
     }
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use rds_proto::mad::RejectReason;
 
 use super::connection::{Connection, State, token};
-use super::wire::{Fault, Frame, VERSION};
-use super::{TcpHca, socket};
+use super::wire::{Fault, Frame, KEYED_PREAMBLE, PREAMBLE, VERSION};
+use super::{TcpHca, handshake, socket};
 use crate::limits::{MAX_DEFERRAL, TCP_MAX_CONNECTIONS, TCP_PATIENCE};
 use crate::{Carrier, ChannelId, CloseReason, Event, Inquirer, OpenError, Time, Transport};
 
@@ -34,7 +34,8 @@ impl TcpHca {
         }
         let socket = socket::caller(self.local).map_err(no_route)?;
         socket::tune(&socket, is_raw).map_err(no_route)?;
-        let connection = Connection::new(now, socket, remote, State::Undialled, is_raw);
+        let protection = self.protection(is_raw);
+        let connection = Connection::new(now, socket, remote, State::Undialled, is_raw, protection);
         let id = self.table.insert(connection, now + TCP_PATIENCE);
         if is_raw {
             self.table.raw.insert((remote, id));
@@ -71,6 +72,7 @@ impl TcpHca {
             self.establish(id);
         } else {
             self.set_state(id, State::Calling);
+            self.begin_call(id);
         }
         if let Some(kind) = error {
             self.fail(id, CloseReason::Io(kind));
@@ -87,6 +89,7 @@ impl TcpHca {
         self.set_state(id, State::Open);
         self.table.set_deadline(id, None);
         self.table.half_open.remove(&id);
+        self.table.half_open_keyed.remove(&id);
         self.table.queue_reader(id);
         self.counters.channels_established += 1;
         self.tell(id, Event::Established(id));
@@ -103,7 +106,10 @@ impl TcpHca {
     pub(super) fn on_frame(&mut self, now: Time, id: ChannelId, frame: Frame<'_>) {
         let connection = &self.table.all[&id];
         let (remote, is_lookup) = (connection.peer, connection.question.is_some());
+        let is_sealed = connection.protection.key().is_some();
         match (connection.state, frame) {
+            (State::Calling, Frame::Close) if is_sealed => self.end(now, id, CloseReason::NoAnswer),
+            (_, Frame::Close) if is_sealed => self.end(now, id, CloseReason::Disconnected),
             (State::Arrived, Frame::Request(service, _)) if !self.serves_framed(service) => {
                 let RejectReason(reason) = RejectReason::INVALID_SERVICE_ID;
                 self.put(id, Frame::Refuse { reason });
@@ -165,15 +171,23 @@ impl TcpHca {
     pub(super) fn on_fault(&mut self, now: Time, id: ChannelId, fault: Fault) {
         self.counters.count_fault(fault);
         let Connection { peer, state, .. } = self.table.all[&id];
-        if self.may_log(now) {
-            tracing::warn!(%peer, "closed a TCP connection: {}", fault.reason());
+        match fault {
+            Fault::Key(fault) if state == State::Arrived => self.log_refusal(now, peer, fault),
+            Fault::Key(_) => {}
+            _ if self.may_log(now) => {
+                tracing::warn!(%peer, "closed a TCP connection: {}", fault.reason());
+            }
+            _ => {}
         }
         match (fault, state) {
-            // Our preamble tells the caller which version we have.
-            (Fault::Version(_), State::Arrived) => {
-                self.append(id, |encoder, out| encoder.greet(out));
+            // Our preamble tells the caller which version we have, and whether we have a key.
+            (Fault::Version(_) | Fault::Key(_), State::Arrived) => {
+                let ours = (self.keys.as_ref()).map_or(PREAMBLE, |_| KEYED_PREAMBLE);
+                let notice = ours.into_iter().chain(handshake::verdict(fault));
+                self.append(id, |connection| connection.outbox.extend(notice));
                 self.leave(now, id);
             }
+            (Fault::Key(fault), _) => self.end(now, id, CloseReason::Key(fault)),
             (Fault::Version(theirs), _) => {
                 let ours = VERSION;
                 self.end(now, id, CloseReason::VersionMismatch { ours, theirs });
@@ -203,6 +217,11 @@ impl TcpHca {
             Io(ErrorKind::TimedOut) => RetriesExceeded,
             _ => reason,
         };
+        // Under a key only a `Close` is the peer's word. Anyone on the path can end a connection.
+        if reason == Disconnected && connection.protection.key().is_some() {
+            self.counters.ends_without_close += u64::from(connection.state == State::Open);
+            return self.end(now, id, Io(ErrorKind::UnexpectedEof));
+        }
         self.end(now, id, reason);
     }
 
@@ -242,7 +261,10 @@ impl TcpHca {
         self.set_state(id, State::Leaving);
         self.table.unlist(id);
         self.unacknowledged.channels.remove(&id);
-        self.table.half_open.insert(id);
+        match (self.table.all.get(&id)).and_then(|connection| connection.protection.key()) {
+            Some(_) => self.table.half_open_keyed.insert(id),
+            None => self.table.half_open.insert(id),
+        };
         self.table.set_deadline(id, Some(now + TCP_PATIENCE));
         self.table.queue_writer(id);
     }

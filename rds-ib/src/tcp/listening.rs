@@ -91,7 +91,8 @@ impl TcpHca {
             self.counters.refused_over_limit += 1;
             return;
         }
-        let connection = Connection::new(now, socket, peer, State::Arrived, is_raw);
+        let protection = self.protection(is_raw);
+        let connection = Connection::new(now, socket, peer, State::Arrived, is_raw, protection);
         let id = self.table.insert(connection, now + TCP_PATIENCE);
         self.table.half_open.insert(id);
         let socket = &self.table.all[&id].socket;

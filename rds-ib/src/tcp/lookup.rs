@@ -13,8 +13,8 @@ use crate::{Carrier, ChannelId, Event, LookupData, LookupId, OpenError, ServiceI
 pub struct Question {
     id: LookupId,
     remote: IpAddr,
-    service: ServiceId,
-    data: LookupData,
+    pub service: ServiceId,
+    pub data: LookupData,
     give_up_at: Time,
 }
 
@@ -61,7 +61,6 @@ impl TcpHca {
 
     fn ask(&mut self, now: Time, question: &Question) -> Result<(), OpenError> {
         let id = self.prepare_call(question.remote, false, now)?;
-        self.put(id, Frame::Lookup(question.service, &question.data));
         self.table.set_deadline(id, Some(question.give_up_at));
         if let Some(connection) = self.table.all.get_mut(&id) {
             connection.question = Some(Box::new(question.clone()));

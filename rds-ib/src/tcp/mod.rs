@@ -1,15 +1,18 @@
 //! The TCP carrier: a connection for each channel. `docs/tcp.md` describes it.
 //!
-//! Channels to another daemon are framed. Those to a Linux kernel are raw: the consumer speaks the
-//! kernel's protocol itself.
+//! Channels to another daemon are framed, and sealed if there is a cluster key. Those to a Linux
+//! kernel are raw: the consumer speaks the kernel's protocol itself.
 
 mod connection;
 mod counters;
+mod handshake;
 mod inbound;
+mod keyed;
 mod lifecycle;
 mod listening;
 mod lookup;
 mod outbound;
+mod sealed;
 mod socket;
 mod wire;
 
@@ -35,8 +38,9 @@ use crate::limits::{MAX_DEFERRAL, RAW_MESSAGE_BYTES, TCP_LOG_INTERVAL, TCP_STEPS
 use crate::link::{self, sys};
 use crate::time::earlier;
 use crate::{
-    ChannelId, ChannelStats, CloseReason, Endpoint, Event, Hca, Inquirer, LookupData, LookupId,
-    OpenError, PathInfo, PeerRules, PrivateData, SendStatus, ServiceId, Time, Transport,
+    ChannelId, ChannelStats, CloseReason, Endpoint, Entropy, Event, Hca, Inquirer, Keyring,
+    LookupData, LookupId, OpenError, PathInfo, PeerRules, PrivateData, SendStatus, ServiceId, Time,
+    Transport,
 };
 
 /// Where a Linux kernel listens, and calls.
@@ -48,6 +52,8 @@ const LINUX_PORT: u16 = 16385;
 pub struct TcpHca {
     local: SocketAddr,
     rules: PeerRules,
+    keys: Option<Keyring>,
+    entropy: Entropy,
     services: Vec<ServiceId>,
     poll: Poll,
     readiness: Option<Events>,
@@ -71,6 +77,7 @@ pub struct TcpHca {
     outbox_bytes: usize,
     counters: Counters,
     log_at: Time,
+    refusal_log_at: Time,
 }
 
 impl TcpHca {
@@ -92,6 +99,8 @@ impl TcpHca {
         Ok(Self {
             local,
             rules,
+            keys: None,
+            entropy: Entropy::system(),
             services: Vec::new(),
             poll,
             readiness: Some(Events::with_capacity(TCP_STEPS_PER_TURN)),
@@ -111,6 +120,7 @@ impl TcpHca {
             outbox_bytes: 0,
             counters: Counters::default(),
             log_at: Time::ZERO,
+            refusal_log_at: Time::ZERO,
         })
     }
 
@@ -196,8 +206,8 @@ impl Hca for TcpHca {
     ) -> Result<ChannelId, OpenError> {
         let is_raw = endpoint.service == ServiceId::LINUX;
         let id = self.prepare_call(path.remote, is_raw, now)?;
-        if !is_raw {
-            self.put(id, Frame::Request(endpoint.service, &endpoint.private_data));
+        if let Some(connection) = self.table.all.get_mut(&id).filter(|_| !is_raw) {
+            connection.request = Some(Box::new(*endpoint));
         }
         Ok(id)
     }
@@ -249,8 +259,9 @@ impl Hca for TcpHca {
                 // A kernel takes TCP's acknowledgement for delivery, so this one must not linger.
                 if connection.is_raw {
                     connection.failure = Some(CloseReason::Disconnected);
+                } else if connection.protection.key().is_some() {
+                    self.put(channel, Frame::Close);
                 }
-
                 self.leave(now, channel);
             }
         }
@@ -258,11 +269,11 @@ impl Hca for TcpHca {
 
     fn send(
         &mut self,
-        _now: Time,
+        now: Time,
         channel: ChannelId,
         fill: &mut dyn FnMut(&mut [u8]) -> usize,
     ) -> SendStatus {
-        self.fill_outbox(channel, fill)
+        self.fill_outbox(now, channel, fill)
     }
 
     fn hold(&mut self, channel: ChannelId, held: bool) {
@@ -319,14 +330,15 @@ impl Hca for TcpHca {
             window_bytes: u64::from(info.tcpi_snd_cwnd) * u64::from(info.tcpi_snd_mss),
             retransmissions: info.tcpi_total_retrans.into(),
             migrations: 0,
-            key: None,
+            key: open.protection.key(),
         })
     }
 
     fn counters(&self, visit: &mut dyn FnMut(&'static str, u64)) {
         self.counters.visit(visit);
         visit("tcp_connections", self.table.all.len() as u64);
-        visit("tcp_half_open", self.table.half_open.len() as u64);
+        let half_open = self.table.half_open.len() + self.table.half_open_keyed.len();
+        visit("tcp_half_open", half_open as u64);
         visit("tcp_outbox_bytes", self.outbox_bytes as u64);
     }
 }

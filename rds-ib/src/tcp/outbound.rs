@@ -7,8 +7,9 @@ use std::net::Shutdown;
 use std::time::Duration;
 
 use super::TcpHca;
-use super::connection::State;
-use super::wire::{Encoder, Frame};
+use super::connection::{Connection, Protection, State};
+use super::lookup::Question;
+use super::wire::Frame;
 use crate::limits::{
     FIRST_ACK_CHECK, MAX_ACK_CHECK, RAW_MESSAGE_BYTES, SEND_POOL_BYTES, TCP_MESSAGE_BYTES,
     TURN_BYTES,
@@ -31,22 +32,33 @@ impl Unacknowledged {
 }
 
 impl TcpHca {
-    pub(super) fn append(&mut self, id: ChannelId, write: impl FnOnce(&mut Encoder, &mut Vec<u8>)) {
+    pub(super) fn append(&mut self, id: ChannelId, write: impl FnOnce(&mut Connection)) {
         if let Some(connection) = self.table.all.get_mut(&id) {
-            let outbox = self.outboxes.provide(&mut connection.outbox);
-            let before = outbox.len();
-            write(&mut connection.encoder, outbox);
-            self.outbox_bytes += outbox.len() - before;
+            let before = self.outboxes.provide(&mut connection.outbox).len();
+            write(connection);
+            self.outbox_bytes += connection.outbox.len() - before;
             self.table.queue_writer(id);
         }
     }
 
     pub(super) fn put(&mut self, id: ChannelId, frame: Frame<'_>) {
-        self.append(id, |encoder, out| encoder.put(frame, out));
+        self.append(id, |connection| connection.put(frame));
+    }
+
+    /// Asks for what the connection was dialled for.
+    pub(super) fn put_opening(&mut self, id: ChannelId) {
+        self.append(id, |connection| {
+            if let Some(request) = connection.request.take() {
+                connection.put(Frame::Request(request.service, &request.private_data));
+            } else if let Some(&Question { service, data, .. }) = connection.question.as_deref() {
+                connection.put(Frame::Lookup(service, &data));
+            }
+        });
     }
 
     pub(super) fn fill_outbox(
         &mut self,
+        now: Time,
         id: ChannelId,
         fill: &mut dyn FnMut(&mut [u8]) -> usize,
     ) -> SendStatus {
@@ -54,6 +66,9 @@ impl TcpHca {
         let Some(connection) = connection.filter(|connection| connection.failure.is_none()) else {
             return SendStatus::Blocked;
         };
+        if let Protection::Sealed(cipher) = &mut connection.protection {
+            self.counters.rekeys += u64::from(cipher.rekey_if_due(now));
+        }
         let lent = match connection.is_raw {
             true => &mut self.draft[..RAW_MESSAGE_BYTES],
             false => &mut self.draft[..TCP_MESSAGE_BYTES],
@@ -71,9 +86,9 @@ impl TcpHca {
             let outbox = self.outboxes.provide(&mut connection.outbox);
             match connection.is_raw {
                 true => outbox.extend_from_slice(&lent[..length]),
-                false => (connection.encoder).put(Frame::Message(&lent[..length]), outbox),
+                false => connection.put(Frame::Message(&lent[..length])),
             }
-            self.outbox_bytes += outbox.len() - waiting;
+            self.outbox_bytes += connection.outbox.len() - waiting;
         };
         if !connection.outbox.is_empty() {
             self.table.queue_writer(id);

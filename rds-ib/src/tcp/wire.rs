@@ -1,10 +1,12 @@
 //! The bytes of the `tcp` transport: a preamble each way, then frames. See `docs/tcp.md`.
 
 use crate::limits::TCP_MESSAGE_BYTES;
-use crate::{LookupData, PrivateData, ServiceId};
+use crate::{KeyFault, LookupData, PrivateData, ServiceId};
 
 pub const VERSION: u8 = 1;
 pub const PREAMBLE: [u8; 4] = [VERSION, b'R', b'D', b'S'];
+/// Of a host that has a cluster key. The bytes that follow it are in `handshake` and `sealed`.
+pub const KEYED_PREAMBLE: [u8; 4] = [VERSION, b'R', b'D', b'K'];
 pub const HEADER_BYTES: usize = 8;
 
 const MESSAGE: u8 = 1;
@@ -16,6 +18,7 @@ const REJECT: u8 = 6;
 const REFUSE: u8 = 7;
 const LOOKUP: u8 = 8;
 const ANSWER: u8 = 9;
+const CLOSE: u8 = 10;
 
 /// An answer's queue pair number when the service is not there.
 const NO_QPN: u32 = u32::MAX;
@@ -26,11 +29,38 @@ pub enum Frame<'a> {
     Request(ServiceId, &'a PrivateData),
     Accept,
     Confirm,
-    Defer { millis: u32 },
+    Defer {
+        millis: u32,
+    },
     Reject(&'a PrivateData),
-    Refuse { reason: u16 },
+    Refuse {
+        reason: u16,
+    },
     Lookup(ServiceId, &'a LookupData),
     Answer(Option<u32>, &'a LookupData),
+    /// Only under a key, where the connection's own end could be anyone's doing.
+    Close,
+}
+
+impl Frame<'_> {
+    /// Returns its kind.
+    pub fn append_body(self, out: &mut Vec<u8>) -> u8 {
+        let (kind, first, second): (u8, &[u8], &[u8]) = match self {
+            Frame::Message(bytes) => (MESSAGE, &[], bytes),
+            Frame::Request(service, data) => (REQUEST, &service.0.to_be_bytes(), data),
+            Frame::Accept => (ACCEPT, &[], &[]),
+            Frame::Confirm => (CONFIRM, &[], &[]),
+            Frame::Defer { millis } => (DEFER, &millis.to_be_bytes(), &[]),
+            Frame::Reject(data) => (REJECT, &[], data),
+            Frame::Refuse { reason } => (REFUSE, &reason.to_be_bytes(), &[]),
+            Frame::Lookup(service, data) => (LOOKUP, &service.0.to_be_bytes(), data),
+            Frame::Answer(qpn, data) => (ANSWER, &qpn.unwrap_or(NO_QPN).to_be_bytes(), data),
+            Frame::Close => (CLOSE, &[], &[]),
+        };
+        out.extend_from_slice(first);
+        out.extend_from_slice(second);
+        kind
+    }
 }
 
 /// How a peer broke the protocol.
@@ -41,6 +71,9 @@ pub enum Fault {
     Oversized,
     Damaged,
     Unexpected,
+    BadTag,
+    /// As this host sees it.
+    Key(KeyFault),
 }
 
 impl Fault {
@@ -51,12 +84,28 @@ impl Fault {
             Self::Oversized => "a frame is over the size limit",
             Self::Damaged => "a frame's checksum is wrong",
             Self::Unexpected => "a frame is malformed or out of place",
+            Self::BadTag => {
+                "its bytes were changed on their way, recorded, or made without the key"
+            }
+            Self::Key(_) => "it shares no cluster key with this host",
         }
     }
 }
 
+/// What follows the peer's preamble, which must be like `ours`, or `None` while that is not whole.
+pub fn after_preamble(ours: [u8; 4], bytes: &[u8]) -> Result<Option<&[u8]>, Fault> {
+    match bytes.split_first_chunk() {
+        None => Ok(None),
+        Some((&theirs, rest)) if theirs == ours => Ok(Some(rest)),
+        Some((&PREAMBLE, _)) => Err(Fault::Key(KeyFault::Absent)),
+        Some((&KEYED_PREAMBLE, _)) => Err(Fault::Key(KeyFault::Required)),
+        Some((&[version, b'R', b'D', b'S' | b'K'], _)) => Err(Fault::Version(version)),
+        Some(_) => Err(Fault::Preamble),
+    }
+}
+
 /// Guards the length, since a damaged one would have the reader wait for bytes that never come.
-fn header_check(bytes: [u8; 3]) -> u8 {
+pub fn header_check(bytes: [u8; 3]) -> u8 {
     !(bytes[0] ^ bytes[1] ^ bytes[2])
 }
 
@@ -76,31 +125,16 @@ pub struct Encoder {
 }
 
 impl Encoder {
-    pub fn greet(&mut self, out: &mut Vec<u8>) {
+    pub fn put(&mut self, frame: Frame<'_>, out: &mut Vec<u8>) {
         if !std::mem::replace(&mut self.has_greeted, true) {
             out.extend(PREAMBLE);
         }
-    }
-
-    pub fn put(&mut self, frame: Frame<'_>, out: &mut Vec<u8>) {
-        let (kind, first, second): (u8, &[u8], &[u8]) = match frame {
-            Frame::Message(bytes) => (MESSAGE, &[], bytes),
-            Frame::Request(service, data) => (REQUEST, &service.0.to_be_bytes(), data),
-            Frame::Accept => (ACCEPT, &[], &[]),
-            Frame::Confirm => (CONFIRM, &[], &[]),
-            Frame::Defer { millis } => (DEFER, &millis.to_be_bytes(), &[]),
-            Frame::Reject(data) => (REJECT, &[], data),
-            Frame::Refuse { reason } => (REFUSE, &reason.to_be_bytes(), &[]),
-            Frame::Lookup(service, data) => (LOOKUP, &service.0.to_be_bytes(), data),
-            Frame::Answer(qpn, data) => (ANSWER, &qpn.unwrap_or(NO_QPN).to_be_bytes(), data),
-        };
-        self.greet(out);
-        let [high, low] = ((first.len() + second.len()) as u16).to_be_bytes();
         let start = out.len();
-        out.extend([kind, high, low, header_check([kind, high, low]), 0, 0, 0, 0]);
-        out.extend_from_slice(first);
-        out.extend_from_slice(second);
+        out.extend([0; HEADER_BYTES]);
+        let kind = frame.append_body(out);
         let (header, body) = out[start..].split_at_mut(HEADER_BYTES);
+        let [high, low] = (body.len() as u16).to_be_bytes();
+        header[..4].copy_from_slice(&[kind, high, low, header_check([kind, high, low])]);
         let crc = crc(self.frames, &header[..4], body);
         header[4..].copy_from_slice(&crc);
         self.frames = self.frames.wrapping_add(1);
@@ -117,18 +151,12 @@ pub struct Decoder {
 impl Decoder {
     /// The first frame of `bytes` and where it ends, or `None` while it is not whole.
     pub fn take<'a>(&mut self, bytes: &'a [u8]) -> Result<Option<(Frame<'a>, usize)>, Fault> {
-        let mut rest = bytes;
-        if !self.is_greeted {
-            match bytes.split_first_chunk() {
-                None => return Ok(None),
-                Some((&PREAMBLE, frames)) => rest = frames,
-                Some(([version, magic @ ..], _)) if *magic == PREAMBLE[1..] => {
-                    return Err(Fault::Version(*version));
-                }
-                Some(_) => return Err(Fault::Preamble),
-            }
-        }
-        let Some((header, rest)) = rest.split_first_chunk::<HEADER_BYTES>() else {
+        let frames = match self.is_greeted {
+            true => Some(bytes),
+            false => after_preamble(PREAMBLE, bytes)?,
+        };
+        let Some((header, rest)) = frames.and_then(<[u8]>::split_first_chunk::<HEADER_BYTES>)
+        else {
             return Ok(None);
         };
         let [kind, high, low, check, stated_crc @ ..] = *header;
@@ -151,7 +179,7 @@ impl Decoder {
     }
 }
 
-fn parse(kind: u8, body: &[u8]) -> Option<Frame<'_>> {
+pub fn parse(kind: u8, body: &[u8]) -> Option<Frame<'_>> {
     let service = |bytes: &[u8; 8]| ServiceId(u64::from_be_bytes(*bytes));
     Some(match kind {
         MESSAGE if !body.is_empty() => Frame::Message(body),
@@ -161,6 +189,7 @@ fn parse(kind: u8, body: &[u8]) -> Option<Frame<'_>> {
         }
         ACCEPT if body.is_empty() => Frame::Accept,
         CONFIRM if body.is_empty() => Frame::Confirm,
+        CLOSE if body.is_empty() => Frame::Close,
         DEFER => Frame::Defer {
             millis: u32::from_be_bytes(body.try_into().ok()?),
         },
@@ -182,10 +211,10 @@ fn parse(kind: u8, body: &[u8]) -> Option<Frame<'_>> {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use super::*;
 
-    const FRAMES: [Frame<'_>; 10] = [
+    pub const FRAMES: [Frame<'_>; 11] = [
         Frame::Request(ServiceId(7), &[1; 56]),
         Frame::Accept,
         Frame::Confirm,
@@ -195,6 +224,7 @@ mod tests {
         Frame::Lookup(ServiceId(9), &[3; 128]),
         Frame::Answer(Some(5), &[4; 128]),
         Frame::Answer(None, &[0; 128]),
+        Frame::Close,
         Frame::Message(b"hello"),
     ];
 
@@ -225,7 +255,10 @@ mod tests {
         assert_eq!(decode(&bytes), (FRAMES.to_vec(), None));
         for cut in 0..bytes.len() {
             let (frames, fault) = decode(&bytes[..cut]);
-            assert!(fault.is_none() && FRAMES[..9].starts_with(&frames), "{cut}");
+            assert!(
+                fault.is_none() && FRAMES[..10].starts_with(&frames),
+                "{cut}"
+            );
         }
     }
 

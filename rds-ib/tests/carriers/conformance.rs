@@ -1,5 +1,6 @@
 //! What [`rds_ib::Hca`] promises, asked of every adapter. A new one needs a line at the end.
 
+use std::io::ErrorKind;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -154,10 +155,16 @@ fn a_restarted_peer_listens_at_once_and_its_old_channels_end(start: Start) {
     let peer = hosts.pop().unwrap().ip;
     hosts.push(start(peer));
     hosts[0].channel(near).unsent.push_back(b"anyone?".into());
-    assert_eq!(
-        next(&mut hosts, 0),
-        Seen::Closed(near, CloseReason::Disconnected)
-    );
+    // With a key, the end of a TCP connection is not taken for the peer's word.
+    let reason = match next(&mut hosts, 0) {
+        Seen::Closed(id, reason) if id == near => reason,
+        other => panic!("{other:?}"),
+    };
+    if reason == CloseReason::Io(ErrorKind::UnexpectedEof) {
+        assert_eq!(hosts[0].counter("tcp_ends_without_close"), 1);
+    } else {
+        assert_eq!(reason, CloseReason::Disconnected);
+    }
     let fresh = open(&mut hosts, 0, 1);
     assert_carries(&mut hosts, 1, fresh);
 }
@@ -258,6 +265,13 @@ conform!(routed_to_tcp, |ip| Host::routing(
     ip,
     PORT,
     &["127.0.0.0/8=tcp"]
+));
+conform!(keyed_udp, |ip| Host::keyed(ip, PORT, &[], &[1]));
+conform!(keyed_tcp, |ip| Host::keyed(
+    ip,
+    PORT,
+    &["127.0.0.0/8=tcp"],
+    &[1]
 ));
 conform!(roce, |ip| Host::roce(ip, "127.0.0.0/8=roce"));
 conform!(routed_to_roce, |ip| Host::routing(

@@ -39,6 +39,15 @@ pub fn rules(node: IpAddr, rules: &[&str]) -> PeerRules {
     PeerRules::new(node, &rules).unwrap()
 }
 
+pub fn key(number: u8) -> Key {
+    Key::new([number; _])
+}
+
+pub fn keyring(numbers: &[u8]) -> Option<Keyring> {
+    let mut keys = numbers.iter().copied().map(key);
+    Some(Keyring::new(keys.next()?, keys.next()))
+}
+
 pub fn noise(seed: u64, len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];
     fastrand::Rng::with_seed(seed).fill(&mut bytes);
@@ -59,6 +68,10 @@ pub trait Driven: Hca {
     fn descriptors(&mut self) -> Vec<RawFd>;
 
     fn on_readable(&mut self) {}
+
+    fn rotate(&mut self, _keys: &[u8]) {
+        panic!("it takes no keys");
+    }
 }
 
 impl Driven for SoftHca<UdpLink> {
@@ -94,6 +107,10 @@ impl Driven for RoutingHca {
         if let Some(udp) = self.udp() {
             udp.on_readable();
         }
+    }
+
+    fn rotate(&mut self, keys: &[u8]) {
+        self.set_keys(&keyring(keys).unwrap());
     }
 }
 
@@ -163,6 +180,13 @@ impl Host {
             ip,
             RoutingHca::bind(&[(ip, port).into()], rules(ip, peers), None, random()).unwrap(),
         )
+    }
+
+    /// A routing one with the keys of those numbers.
+    pub fn keyed(ip: IpAddr, port: u16, peers: &[&str], keys: &[u8]) -> Self {
+        let (locals, rules) = ([(ip, port).into()], rules(ip, peers));
+        let hca = RoutingHca::bind(&locals, rules, keyring(keys), random());
+        Self::new(ip, hca.unwrap())
     }
 
     pub fn try_connect(&mut self, to: IpAddr, service: ServiceId) -> Result<ChannelId, OpenError> {

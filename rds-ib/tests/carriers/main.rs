@@ -3,10 +3,13 @@
 mod conformance;
 mod framed;
 mod host;
+mod keyed_tcp;
 mod raw;
+mod relay;
 mod routing;
 mod rules;
 mod tcp_limits;
+mod unauthenticated;
 mod verbs;
 mod verbs_allocations;
 mod verbs_layout;

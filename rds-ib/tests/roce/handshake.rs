@@ -68,10 +68,14 @@ fn a_call_to_a_kernel_is_as_the_rdma_cm_makes_it_and_every_rep_gets_an_rtu() {
 #[test]
 fn a_kernels_call_is_told_once_and_each_repeat_gets_the_latest_answer() {
     let mut script = Script::new();
-    (script.from, script.host.accepts) = (KERNEL, false);
+    let (_, reply) = call_kernel(&mut script, 30);
+    script.put_cm(reply);
+    script.cm_messages();
+    script.host.seen.clear();
+    script.host.accepts = false;
     let request = Request {
         service: 0x0106_48ca,
-        ..script.request(20)
+        ..script.request(21)
     };
     let request = cm(20, 0, CmBody::Request(request));
     script.put_cm(request);
@@ -115,6 +119,19 @@ fn a_rep_is_repeated_until_the_first_data_establishes() {
     line.id = script.host.established();
     assert_eq!(script.received(line), [b"early"]);
     assert_eq!(script.cm_messages(), []);
+}
+
+#[test]
+fn an_address_that_never_completed_a_handshake_gets_one_answer_for_each_request() {
+    let mut script = Script::new();
+    let first = script.call(20);
+    script.wait(millis(1_000));
+    assert_eq!(script.cm_messages(), []);
+    assert_eq!(script.call(20), first);
+    script.wait(millis(10_000));
+    assert_eq!(script.cm_messages(), []);
+    assert_eq!(script.host.counter("channels"), 0);
+    assert_eq!(script.host.hca.next_deadline(), None);
 }
 
 #[test]

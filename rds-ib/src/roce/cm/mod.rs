@@ -3,6 +3,7 @@
 mod incoming;
 mod lookup;
 mod opening;
+mod proved;
 
 use std::mem;
 use std::net::{IpAddr, SocketAddr};
@@ -11,6 +12,7 @@ use rds_proto::mad::{CmBody, CmMessage, IpHeader, PortSpace, RejectReason, Rejec
 use rds_proto::roce::mad_packet;
 
 pub use self::lookup::Lookups;
+pub use self::proved::Proved;
 use super::channel::State;
 use super::counters::DropReason;
 use super::engine::Engine;
@@ -72,10 +74,17 @@ impl Engine {
     }
 
     fn send_kept(&mut self, id: ChannelId) {
-        let channel = &self.table[id];
-        if let Some(body) = channel.kept {
-            self.send_mad(channel.peer, &channel.message(body));
+        let channel = &mut self.table[id];
+        let Some(body) = channel.kept else { return };
+        if !self.proved.contains(channel.peer)
+            && let Some(is_owed) = &mut channel.is_owed_answer
+            && !mem::take(is_owed)
+        {
+            self.resources.counters.answers_withheld += 1;
+            return;
         }
+        let (peer, message) = (channel.peer, channel.message(body));
+        self.send_mad(peer, &message);
     }
 
     fn may_answer_stray(&mut self, now: Time) -> bool {

@@ -63,6 +63,7 @@ impl Engine {
             state,
             transaction: self.random.u64(..),
             kept: None,
+            is_owed_answer: None,
             remind_at: Time::ZERO,
             timer: None,
             is_listed: false,
@@ -158,6 +159,9 @@ impl Engine {
             .with_remote_id(peer, request.guid, message.local_id)
         {
             use CmBody::{Reject, Reply, Wait};
+            if let Some(is_owed) = &mut self.table[id].is_owed_answer {
+                *is_owed = true;
+            }
             let has_answer = matches!(
                 self.table[id].kept,
                 Some(Wait { .. } | Reply(_) | Reject(_))
@@ -188,6 +192,7 @@ impl Engine {
         }
         let id = self.add_channel(peer, service, mtu, State::Requested(handshake(now)));
         self.table[id].transaction = message.transaction;
+        self.table[id].is_owed_answer = Some(true);
         self.table[id].ack_timeout = request.path.ack_timeout.duration();
         self.table.set_remote(id, remote);
         self.table.half_open.insert(id);
@@ -326,6 +331,7 @@ impl Engine {
 
     fn establish(&mut self, id: ChannelId, remote: End, handshake: Duration) {
         self.table[id].establish(remote, handshake);
+        self.proved.note(self.table[id].peer);
         self.resources.counters.channels_established += 1;
         self.tell(id, Event::Established(id));
     }
