@@ -54,7 +54,7 @@ pub struct Options {
     #[arg(long, value_name = "DIR")]
     pub keep_profiles: Option<PathBuf>,
 
-    /// The daemon to measure [default: the one just built]
+    /// The daemon to measure, with rds-cli beside it [default: the one just built]
     #[arg(
         long,
         value_name = "PATH",

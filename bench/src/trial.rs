@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::contender::zeromq::CurveKeys;
 use crate::contender::{Contender, Pattern, Setup};
 use crate::options::{Effort, Options};
 use crate::testbed::{Host, ProcessId, Testbed};
@@ -117,6 +118,9 @@ impl Trial {
             host: addr.ip(),
             size,
             daemon: None,
+            curve: (who == Contender::Curve)
+                .then(CurveKeys::generate)
+                .transpose()?,
         };
         Ok(Flow {
             addr,
@@ -205,7 +209,7 @@ impl Trial {
         let name = role.name();
         setup.host = host.addr.into();
         if contender.needs_daemon() {
-            setup.daemon = Some(self.daemon_on(host, &format!("{name}-rdsd"))?);
+            setup.daemon = Some(self.daemon_on(host, contender, &format!("{name}-rdsd"))?);
         }
         let environment = self.environment(contender, &setup);
         let job = serde_json::to_string(&Job {
@@ -233,7 +237,8 @@ impl Trial {
 
     /// The `env` command by which a binding finds its daemon, and its library beside `rdsd`.
     fn environment(&self, contender: Contender, setup: &Setup) -> Vec<String> {
-        let Some(daemon) = (setup.daemon.as_ref()).filter(|_| contender != Contender::Rds) else {
+        let is_binding = !matches!(contender, Contender::Rds | Contender::Keyed);
+        let Some(daemon) = setup.daemon.as_ref().filter(|_| is_binding) else {
             return Vec::new();
         };
         let mut words = vec![
@@ -249,14 +254,21 @@ impl Trial {
     }
 
     /// The socket of the host's `rdsd`, which is started on first use.
-    fn daemon_on(&mut self, host: Host, name: &str) -> Result<PathBuf> {
+    fn daemon_on(&mut self, host: Host, who: Contender, name: &str) -> Result<PathBuf> {
         let addr = host.addr.to_string();
         let socket = self.bed.path(&format!("{addr}.sock"));
         if self.daemons.iter().all(|&(other, _)| other != host) {
             let state = self.bed.path(&format!("{addr}.state"));
             let [rdsd, socket_arg, state_arg] =
                 [&self.rdsd, &socket, &state].map(|path| path.display().to_string());
-            let mut command = vec![&*rdsd, "--addr", &addr, "--insecure"];
+            let key_file = (who == Contender::Keyed)
+                .then(|| self.key_file(host))
+                .transpose()?;
+            let mut command = vec![&*rdsd, "--addr", &addr];
+            match &key_file {
+                Some(path) => command.extend(["--key-file", path]),
+                None => command.push("--insecure"),
+            }
             command.extend(["--socket", &socket_arg, "--state-dir", &state_arg]);
             let daemon = self.spawn(host, name, &command)?;
             self.daemons.push((host, daemon));
@@ -264,6 +276,20 @@ impl Trial {
             self.bed.wait_for("rdsd to make its socket", is_ready)?;
         }
         Ok(socket)
+    }
+
+    /// The trial's cluster key, which the `rds-cli` beside `rdsd` makes on first use.
+    fn key_file(&mut self, host: Host) -> Result<String> {
+        let path = self.bed.path("key");
+        let [cli, file] =
+            [&self.rdsd.with_file_name("rds-cli"), &path].map(|it| it.display().to_string());
+        if !path.exists() {
+            let command = [cli, "keygen".to_owned(), file.clone()];
+            let keygen = self.bed.spawn(host, "rds-cli keygen", &command)?;
+            self.bed.process(keygen).close_input();
+            self.bed.wait_for_exit(keygen)?;
+        }
+        Ok(file)
     }
 
     fn spawn(&mut self, host: Host, name: &str, command: &[&str]) -> Result<ProcessId> {

@@ -13,9 +13,13 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 pub enum Contender {
     Rds,
+    /// rds with a cluster key
+    Keyed,
     Tcp,
     #[value(name = "zeromq", alias = "zmq")]
     ZeroMq,
+    /// ZeroMQ with CURVE
+    Curve,
     C,
     Tokio,
     Preload,
@@ -27,8 +31,10 @@ impl Contender {
     pub const fn name(self) -> &'static str {
         match self {
             Self::Rds => "rds",
+            Self::Keyed => "rds with a key",
             Self::Tcp => "TCP",
             Self::ZeroMq => "ZeroMQ",
+            Self::Curve => "ZeroMQ with CURVE",
             Self::C => "C",
             Self::Tokio => "tokio",
             Self::Preload => "preload",
@@ -38,7 +44,7 @@ impl Contender {
     }
 
     pub fn needs_daemon(self) -> bool {
-        !matches!(self, Self::Tcp | Self::ZeroMq | Self::Pyzmq)
+        !matches!(self, Self::Tcp | Self::ZeroMq | Self::Curve | Self::Pyzmq)
     }
 
     /// Whether one receiving socket can serve many senders.
@@ -66,6 +72,8 @@ pub struct Setup {
     pub size: usize,
     /// The Unix socket of this host's daemon, for a contender that has one.
     pub daemon: Option<PathBuf>,
+    /// The listening end's keys, for ZeroMQ with CURVE.
+    pub curve: Option<zeromq::CurveKeys>,
 }
 
 /// A blocking socket with default settings, which makes one ordinary call for each datagram.

@@ -116,6 +116,7 @@ mod tests {
             host: [127, 0, 0, 1].into(),
             size: 100_003,
             daemon: None,
+            curve: None,
         };
         let mut client = Tcp::connect(&setup).unwrap();
         let mut server = Tcp::new(Connection::Awaited(listener), &setup);

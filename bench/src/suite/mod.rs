@@ -3,6 +3,7 @@
 mod bindings;
 mod faults;
 mod instructions;
+mod keyed;
 mod speed;
 
 use std::io::Write;
@@ -20,12 +21,14 @@ const SMALL: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Suite {
-    /// The next three
+    /// The next four
     Speed,
     /// Rate and CPU time of a one-way stream
     Stream,
     /// Time and CPU time of a round trip
     RoundTrip,
+    /// Streams and round trips with a cluster key, against none and against ZeroMQ with CURVE
+    Keyed,
     /// Instructions that rds spends on a datagram
     Instructions,
     /// The next five
@@ -50,7 +53,7 @@ impl Suite {
     pub fn members(self) -> Vec<Self> {
         use Suite::*;
         match self {
-            Speed => vec![Stream, RoundTrip, Instructions],
+            Speed => vec![Stream, RoundTrip, Keyed, Instructions],
             Faults => vec![Loss, SharedLink, SharedInterface, Delay, FanIn, DarkHost],
             single => vec![single],
         }
@@ -64,7 +67,7 @@ impl Suite {
             Self::Speed | Self::Faults => {
                 self.members().into_iter().flat_map(Self::tools).collect()
             }
-            Self::Stream | Self::RoundTrip | Self::Bindings => vec![],
+            Self::Stream | Self::RoundTrip | Self::Keyed | Self::Bindings => vec![],
             Self::Instructions => vec![tool("valgrind", "valgrind")],
             Self::Loss | Self::DarkHost => vec![ethtool, tool("nft", "nftables")],
             Self::SharedLink | Self::SharedInterface | Self::FanIn => vec![ethtool],
@@ -90,6 +93,7 @@ impl Suite {
             }
             Self::Stream => speed::stream(run),
             Self::RoundTrip => speed::round_trip(run),
+            Self::Keyed => keyed::compare(run),
             Self::Instructions => instructions::count(run),
             Self::Loss => faults::loss(run),
             Self::SharedLink => faults::shared_link(run),

@@ -10,18 +10,25 @@ use crate::options::Effort;
 use crate::report::{Figure, Heading, Target, Unit};
 use crate::testbed::topology::{MTU, Offloads};
 
-const EFFORT: Effort = Effort {
+pub const EFFORT: Effort = Effort {
     rounds: 7,
     duration: Duration::from_secs(1),
 };
 /// Enough for a 99th percentile to mean something.
-const MIN_ROUND_TRIPS: u64 = 1000;
+pub const MIN_ROUND_TRIPS: u64 = 1000;
 
 fn rate_target(size: usize) -> Option<Target> {
     match size {
         64 | 1024 | 8192 => Some(Target::AtLeast(2.0)),
         65_536 | 1_048_576 => Some(Target::AtLeast(1.0)),
         _ => None,
+    }
+}
+
+pub fn in_usual_unit(datagrams_per_s: f64, size: usize) -> (Unit, f64) {
+    match size {
+        ..1024 => (Unit::MillionPerS, datagrams_per_s / 1e6),
+        _ => (Unit::MegabytesPerS, megabytes_per_s(datagrams_per_s, size)),
     }
 }
 
@@ -49,10 +56,7 @@ pub fn stream(run: &mut Run) -> Result<()> {
                     let flow = trial.stream(turn.who, size, &[from], to)?;
                     trial.measure(&[flow], effort)
                 })?;
-                let (unit, rate) = match size {
-                    ..1024 => (Unit::MillionPerS, window.rates[0] / 1e6),
-                    _ => (Unit::MegabytesPerS, megabytes_per_s(window.rates[0], size)),
-                };
+                let (unit, rate) = in_usual_unit(window.rates[0], size);
                 let figure = Figure::new(&label, unit).with_target(rate_target(size));
                 run.report.record(&rates, figure, turn.who, rate);
                 let figure = Figure::new(&label, Unit::Microseconds);

@@ -76,9 +76,9 @@ pub fn run(job: &str) -> Result<()> {
         std::process::exit(outcome.is_err().into());
     });
     match match job.contender {
-        Contender::Rds => play::<Rds>(&job, control),
+        Contender::Rds | Contender::Keyed => play::<Rds>(&job, control),
         Contender::Tcp => play::<Tcp>(&job, control),
-        Contender::ZeroMq => play::<ZeroMq>(&job, control),
+        Contender::ZeroMq | Contender::Curve => play::<ZeroMq>(&job, control),
         #[cfg(feature = "bindings")]
         _ => bindings::run(&job, control),
         #[cfg(not(feature = "bindings"))]
