@@ -53,8 +53,21 @@ impl Network {
     pub fn open(&mut self) -> [ChannelId; 2] {
         let callee = self.hosts[1].ip;
         self.hosts[0].connect(self.now, callee, SERVICE).unwrap();
-        self.run_until(|hosts| hosts.iter().all(|host| !host.seen.is_empty()));
-        self.hosts.each_mut().map(Host::established)
+        let withheld = self.hosts[1].counter("answers_withheld");
+        self.run_until(|[caller, callee]| {
+            !caller.seen.is_empty()
+                && (!callee.seen.is_empty() || callee.counter("answers_withheld") > withheld)
+        });
+        let near = self.hosts[0].established();
+        if !self.hosts[1].seen.is_empty() {
+            return [near, self.hosts[1].established()];
+        }
+        // A stranger's REP is not repeated. A lost RTU is made good by the first message, as in a session.
+        self.hosts[0].stream(near).unsent.push_back(vec![0]);
+        self.run_until(|hosts| !hosts[1].seen.is_empty());
+        let far = self.hosts[1].established();
+        self.run_until(|hosts| hosts[1].stream(far).received.pop().is_some());
+        [near, far]
     }
 
     /// A host gets a turn only for a packet or its deadline, so that a lost wake-up shows.
