@@ -20,12 +20,14 @@ mod limits;
 mod linux;
 mod node;
 mod policy;
+mod quota;
 mod server;
 mod session;
 mod store;
 mod timers;
 
 pub use policy::{NamePattern, Policy, Principal, Reservation};
+pub use quota::{Quota, Quotas};
 pub use rds_ib::{PeerRule, PeerRuleError};
 pub use server::{Config, Daemon, Error, Stopper};
 

@@ -27,6 +27,7 @@ pub use self::error::Error;
 pub use self::event_loop::{Daemon, Stopper};
 use crate::limits::{DOWN_AFTER, MAX_JOINS};
 use crate::policy::Policy;
+use crate::quota::Quotas;
 
 type RealNode = crate::node::Node<mapped_file::MappedFile, rds_sock::os::Mapping>;
 
@@ -65,6 +66,8 @@ pub struct Config {
     pub join: Vec<String>,
     /// The cluster's name. Hosts whose names differ, or of which only one has a name, keep apart.
     pub cluster: Option<Name>,
+    /// How many sockets and how much memory each user may have.
+    pub quotas: Quotas,
     /// From 0 to 15. The node with the highest becomes the master.
     pub priority: u8,
     /// The transports of peers that are not reached over UDP. The longest prefix decides.
@@ -84,6 +87,7 @@ impl Default for Config {
             down_after: DOWN_AFTER,
             join: Vec::new(),
             cluster: None,
+            quotas: Quotas::default(),
             priority: 0,
             peers: Vec::new(),
         }

@@ -28,7 +28,10 @@ fn opening_teaches_both_sides_the_ports_and_arms_the_channel_which_then_sleeps()
     let a = net.open(A, B);
     net.settle();
     assert!(!net.log.iter().any(mig_req));
-    assert_eq!(net.trace(), "REQ> <COOKIE REQ> <REP RTU> LAP> <APR ACK> <ACK");
+    assert_eq!(
+        net.trace(),
+        "REQ> <COOKIE REQ> <REP RTU> LAP> <APR ACK> <ACK"
+    );
     let b = net.last_request(B);
     assert_eq!(
         [net.in_use(A, a), net.in_use(B, b)],
