@@ -64,6 +64,8 @@ counters! {
     /// Calls that were refused for their cluster's name.
     peers_of_other_clusters,
     client_protocol_errors,
+    /// What clients asked for, and the local policy does not allow.
+    requests_forbidden,
     /// Messages to and from kernels, probes included.
     linux_messages_sent,
     linux_messages_resent,

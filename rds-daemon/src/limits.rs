@@ -56,6 +56,15 @@ pub const PLAIN_SWEEP_TIME: Duration = Duration::from_secs(1);
 /// Sessions. Past it an idle one is forgotten, or if none is idle the newcomer is refused.
 pub const MAX_SESSIONS: usize = 8192;
 
+/// Ports below it are for admins, and are never chosen for port 0.
+pub const FIRST_PUBLIC_PORT: u16 = 1024;
+
+/// The reservations, ranges of ports, patterns, users and groups in a policy, all told.
+pub const MAX_POLICY_ENTRIES: usize = 16_384;
+
+/// The supplementary groups of a client's process.
+pub const MAX_USER_GROUPS: usize = 4096;
+
 /// Where `bind` with port 0 looks first.
 pub const EPHEMERAL_PORTS: RangeInclusive<u16> = 32_768..=65_535;
 

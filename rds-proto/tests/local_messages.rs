@@ -60,14 +60,14 @@ prop_compose! {
 prop_compose! {
     fn infos()(
         (addr, version) in (addrs(), texts()),
-        [incarnation, store_used_bytes, store_capacity_bytes] in any::<[u64; 3]>(),
+        [incarnation, store_used_bytes, store_capacity_bytes, hidden_sockets] in any::<[u64; 4]>(),
         (sockets, sessions) in (vec(sockets(), 0..3), vec(sessions(), 0..3)),
         counters in vec((texts(), numbers()), 0..3),
     ) -> Info {
         let counters = counters.into_iter().map(|(name, value)| Counter { name, value }).collect();
         Info {
             addr, version, incarnation, store_used_bytes, store_capacity_bytes,
-            sockets, sessions, counters,
+            sockets, hidden_sockets, sessions, counters,
         }
     }
 }
@@ -244,6 +244,7 @@ fn denials_keep_their_bytes() {
         (Denial::OtherAddress(addr.ip()), "01 05 00c0000201"),
         (Denial::Memory("db".into()), "01 06 026462"),
         (Denial::Exhausted("db".into()), "01 03 026462"),
+        (Denial::Forbidden("db".into()), "01 08 026462"),
     ] {
         assert_eq!(
             frame(&Reply::Denied(denial))[FrameHeader::BYTES..],

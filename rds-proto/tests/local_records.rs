@@ -173,6 +173,10 @@ fn cluster_events_keep_their_bytes() {
         },
         &format!("0b {mgid} {HOST}"),
     );
+    assert_golden(
+        EventRecord::GroupLost { group },
+        &format!("0c {mgid} {name}"),
+    );
 }
 
 #[test]
@@ -237,6 +241,7 @@ fn questions_and_answers_keep_their_bytes() {
         (Answer::NoMaster, "06".into()),
         (Answer::Silence, "07".into()),
         (Answer::TooMany, "08".into()),
+        (Answer::Forbidden, "09".into()),
     ] {
         let record = AnswerRecord {
             ticket: 9,

@@ -158,7 +158,7 @@ impl Cluster {
         let reply = match self.0.ask(&request) {
             // The daemon may have been restarted since the last call.
             Err(Error::DaemonGone) => {
-                self.0 = DaemonClient::connect(Some(self.0.path()))?;
+                self.0 = self.0.path().connect()?;
                 self.0.ask(&request)
             }
             reply => reply,

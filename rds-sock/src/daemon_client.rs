@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -19,17 +19,87 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
 
-use crate::os::paths;
+use crate::os::paths::{self, Distrust, Place};
+use crate::os::peer;
 use crate::{Error, Result};
 
 /// How long a daemon may take to answer before it is taken to be stuck.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Where a daemon was found, and the next is looked for on the same terms.
+#[derive(Clone, Debug)]
+pub(crate) struct DaemonPath {
+    /// Absolute, so that it holds through a change of directory.
+    path: PathBuf,
+    place: Place,
+}
+
+impl DaemonPath {
+    pub(crate) fn connect(&self) -> Result<DaemonClient> {
+        self.open(&self.path, SocketFlags::empty())
+    }
+
+    /// Fails at once where `connect` would wait: at a daemon whose backlog of callers is full.
+    pub(crate) fn try_connect(&self) -> Result<DaemonClient> {
+        self.open(&self.path, SocketFlags::NONBLOCK)
+    }
+
+    /// `spelling` is the same path, perhaps relative and so short enough for a socket's address.
+    fn open(&self, spelling: &Path, flags: SocketFlags) -> Result<DaemonClient> {
+        let dial_trusted = || {
+            let keeper = self.place.keeper(&self.path)?;
+            let stream = dial(spelling, flags)?;
+            // The directory may have changed hands since. This cannot.
+            if let Some(keeper) = keeper {
+                paths::check_listener(peer::credentials(stream.as_fd())?.uid, keeper)?;
+            }
+            Ok(stream)
+        };
+        match dial_trusted() {
+            Ok(stream) => Ok(DaemonClient {
+                stream: Arc::new(stream),
+                path: self.clone(),
+                descriptors: Vec::new(),
+            }),
+            Err(Distrust::Unreachable(cause)) => Err(no_daemon(spelling, cause)),
+            Err(Distrust::Unsafe(cause)) => Err(Error::UntrustedDaemon {
+                path: self.path.clone(),
+                cause,
+            }),
+        }
+    }
+}
+
+fn no_daemon(path: &Path, cause: io::Error) -> Error {
+    let paths = vec![path.to_owned()];
+    Error::NoDaemon { paths, cause }
+}
+
+fn dial(path: &Path, flags: SocketFlags) -> io::Result<UnixStream> {
+    let (family, flags) = (AddressFamily::UNIX, flags | SocketFlags::CLOEXEC);
+    let stream = UnixStream::from(rustix::net::socket_with(
+        family,
+        SocketType::STREAM,
+        flags,
+        None,
+    )?);
+    // This one also limits the wait for room in the backlog.
+    stream.set_write_timeout(Some(REPLY_TIMEOUT))?;
+    let address = SocketAddrUnix::new(path)?;
+    retry_on_intr(|| rustix::net::connect(&stream, &address)).map_err(|errno| match errno {
+        Errno::AGAIN => io::Error::new(ErrorKind::TimedOut, "it is not taking calls"),
+        _ => errno.into(),
+    })?;
+    stream.set_nonblocking(false)?;
+    stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
+    Ok(stream)
+}
+
 /// Asks a daemon about its state.
 #[derive(Debug)]
 pub struct DaemonClient {
     stream: Arc<UnixStream>,
-    path: PathBuf,
+    path: DaemonPath,
     descriptors: Vec<OwnedFd>,
 }
 
@@ -38,59 +108,27 @@ impl DaemonClient {
     /// to this user's own, else to the system's.
     pub fn connect(path: Option<&Path>) -> Result<Self> {
         if let Some(path) = path.map(Path::to_owned).or_else(paths::from_environment) {
-            return Self::connect_to(&path).map_err(|cause| Error::NoDaemon {
-                paths: vec![path],
-                cause,
-            });
+            return Self::connect_to(&path);
         }
-        let own = paths::user_socket();
-        // Its directory may lie in a public one, where another user could have made it first.
-        let trusted = own.as_ref().filter(|path| {
-            path.parent()
-                .is_some_and(|dir| paths::check_private(dir).is_ok())
-        });
-        if let Some(Ok(client)) = trusted.map(|path| Self::connect_to(path)) {
-            return Ok(client);
-        }
-        let system = paths::system_socket();
-        Self::connect_to(&system).map_err(|cause| Error::NoDaemon {
-            paths: own.into_iter().chain([system]).collect(),
-            cause,
+        let Some(own) = paths::user_socket() else {
+            return Self::connect_to(&paths::system_socket());
+        };
+        Self::connect_to(&own).or_else(|own_fault| {
+            Self::connect_to(&paths::system_socket()).map_err(|fault| match (own_fault, fault) {
+                (own_fault @ Error::UntrustedDaemon { .. }, Error::NoDaemon { .. }) => own_fault,
+                (_, Error::NoDaemon { mut paths, cause }) => {
+                    paths.insert(0, own);
+                    Error::NoDaemon { paths, cause }
+                }
+                (_, fault) => fault,
+            })
         })
     }
 
-    fn connect_to(path: &Path) -> io::Result<Self> {
-        Self::open(path, SocketFlags::empty())
-    }
-
-    /// Fails at once where `connect` would wait: at a daemon whose backlog of callers is full.
-    pub(crate) fn try_connect(path: &Path) -> io::Result<Self> {
-        Self::open(path, SocketFlags::NONBLOCK)
-    }
-
-    fn open(path: &Path, flags: SocketFlags) -> io::Result<Self> {
-        let (family, flags) = (AddressFamily::UNIX, flags | SocketFlags::CLOEXEC);
-        let stream = UnixStream::from(rustix::net::socket_with(
-            family,
-            SocketType::STREAM,
-            flags,
-            None,
-        )?);
-        // This one also limits the wait for room in the backlog.
-        stream.set_write_timeout(Some(REPLY_TIMEOUT))?;
-        let address = SocketAddrUnix::new(path)?;
-        retry_on_intr(|| rustix::net::connect(&stream, &address)).map_err(|errno| match errno {
-            Errno::AGAIN => io::Error::new(ErrorKind::TimedOut, "it is not taking calls"),
-            _ => errno.into(),
-        })?;
-        stream.set_nonblocking(false)?;
-        stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
-        // The next daemon must be found there even after a change of directory.
-        Ok(Self {
-            stream: Arc::new(stream),
-            path: std::path::absolute(path)?,
-            descriptors: Vec::new(),
-        })
+    fn connect_to(spelling: &Path) -> Result<Self> {
+        let path = std::path::absolute(spelling).map_err(|cause| no_daemon(spelling, cause))?;
+        let place = Place::of(&path);
+        DaemonPath { path, place }.open(spelling, SocketFlags::empty())
     }
 
     /// The daemon's sockets, sessions and counters.
@@ -101,7 +139,7 @@ impl DaemonClient {
         }
     }
 
-    pub(crate) fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &DaemonPath {
         &self.path
     }
 
@@ -117,6 +155,7 @@ impl DaemonClient {
             }
             Reply::Denied(Denial::PortReserved) => Err(Error::PortReserved),
             Reply::Denied(Denial::Exhausted(what)) => Err(Error::Exhausted(what)),
+            Reply::Denied(Denial::Forbidden(what)) => Err(Error::Forbidden(what)),
             Reply::Denied(Denial::NoMaster(why)) => Err(Error::NoMaster(why)),
             Reply::Denied(denial) => Err(Error::Protocol(denial.to_string())),
             reply => Ok(reply),
@@ -184,10 +223,7 @@ impl DaemonClient {
                         ErrorKind::TimedOut,
                         "it took the call, then said nothing for 10 s",
                     );
-                    return Err(Error::NoDaemon {
-                        paths: vec![self.path.clone()],
-                        cause,
-                    });
+                    return Err(no_daemon(&self.path.path, cause));
                 }
                 Err(errno) => return Err(Error::from_os(errno)),
             };

@@ -50,6 +50,16 @@ pub enum Error {
         /// What the system said.
         cause: io::Error,
     },
+    /// Another user may be standing in for the daemon at a default path, so nothing was sent there.
+    #[non_exhaustive]
+    UntrustedDaemon {
+        /// The socket's path.
+        path: PathBuf,
+        /// What is wrong with its directory, or with who listens at it.
+        cause: String,
+    },
+    /// The daemon's policy does not let this user do it. The text says what.
+    Forbidden(String),
     /// The daemon stopped before it answered a bind.
     DaemonGone,
     /// The daemon has closed this socket, because its shared memory was written over.
@@ -58,7 +68,7 @@ pub enum Error {
     PortLost {
         /// This socket's address.
         addr: SocketAddr,
-        /// The process that has it now, or 0 if the daemon cannot see it.
+        /// The process that has it now, or 0 if that is hidden from this user or from the daemon.
         pid: u32,
         /// That process's name, or nothing.
         program: String,
@@ -71,7 +81,7 @@ pub enum Error {
     PortInUse {
         /// The address asked for.
         addr: SocketAddr,
-        /// The process that has it, or 0 if the daemon cannot see it.
+        /// The process that has it, or 0 if that is hidden from this user or from the daemon.
         pid: u32,
         /// That process's name, or nothing.
         program: String,
@@ -185,6 +195,7 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::NoDaemon { cause, .. } | Self::Io(cause) => cause.kind(),
+            Self::UntrustedDaemon { .. } | Self::Forbidden(_) => ErrorKind::PermissionDenied,
             Self::DaemonGone | Self::Closed => ErrorKind::ConnectionReset,
             Self::Protocol(_) | Self::Undecodable { .. } => ErrorKind::InvalidData,
             Self::PortInUse { .. } | Self::PortLost { .. } | Self::NameTaken { .. } => {
@@ -235,6 +246,10 @@ impl Error {
                     .collect();
                 format!("no daemon answers at {}: {cause}", paths.join(" or "))
             }
+            Self::UntrustedDaemon { path, cause } => {
+                format!("{} may not be the daemon's: {cause}", path.display())
+            }
+            Self::Forbidden(what) => format!("not allowed: {what}"),
             Self::DaemonGone => "the daemon stopped before it answered".into(),
             Self::Closed => "the daemon has closed this socket".into(),
             Self::PortLost { addr, pid, program } => {
@@ -332,9 +347,15 @@ impl Error {
     pub fn hint(&self) -> Option<String> {
         let hint = match self {
             Self::NoDaemon { cause, .. } if cause.kind() == ErrorKind::PermissionDenied => {
-                "check that this user may enter the socket's directory"
+                "check that this user may enter the socket's directory, and that the daemon's `attach` setting names this user"
             }
             Self::NoDaemon { .. } => "start `rdsd`, or name its socket in RDS_SOCKET",
+            Self::UntrustedDaemon { .. } => {
+                "the socket's directory must be the daemon's user's alone: have root look at it, or name another socket in RDS_SOCKET"
+            }
+            Self::Forbidden(_) => {
+                "`[access]` and `[[reserve]]` in the daemon's config file say who may do what"
+            }
             Self::DaemonGone => "start `rdsd` again; its log may say why it stopped",
             Self::Closed => "its log says why; bind a new socket",
             Self::PortLost { .. } => "bind a new socket, at another port or once that one is free",

@@ -50,8 +50,12 @@ pub enum Event {
     GroupCreated(Group),
     /// The group has lost its last member.
     GroupDeleted(Group),
-    /// This socket no longer has the name: another had it too, and has kept it.
+    /// This socket no longer has the name: another had it too, and has kept it; or the daemon lost
+    /// its state, and would not give it back.
     ServiceLost(Name),
+    /// This socket is no longer in the group: the daemon lost its state, and its policy or a limit
+    /// kept the socket from joining again.
+    GroupLost(Group),
     /// This socket may have missed datagrams for a group that it is in. This comes before the next
     /// one from the same sender.
     Gap {
@@ -75,6 +79,7 @@ impl Event {
             EventRecord::GroupCreated { group } => Self::GroupCreated(group),
             EventRecord::GroupDeleted { group } => Self::GroupDeleted(group),
             EventRecord::ServiceLost { name } => Self::ServiceLost(name),
+            EventRecord::GroupLost { group } => Self::GroupLost(group),
             EventRecord::Gap { group, from } => Self::Gap { group, from },
         }
     }

@@ -79,6 +79,9 @@
 // Datagrams for `group` from the host at `addr` may have been missed.
 #define RDS_EVENT_GAP 12
 
+// This socket is no longer in `group`, called `name`.
+#define RDS_EVENT_GROUP_LOST 13
+
 // Delivered once or not at all. Every other fate means never delivered.
 #define RDS_FATE_UNKNOWN 1
 

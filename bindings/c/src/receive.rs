@@ -35,6 +35,8 @@ pub const RDS_EVENT_GROUP_DELETED: u32 = 10;
 pub const RDS_EVENT_SERVICE_LOST: u32 = 11;
 /// Datagrams for `group` from the host at `addr` may have been missed.
 pub const RDS_EVENT_GAP: u32 = 12;
+/// This socket is no longer in `group`, called `name`.
+pub const RDS_EVENT_GROUP_LOST: u32 = 13;
 
 /// A datagram or an event. The fields that its kind does not mention are zero.
 #[repr(C)]
@@ -85,6 +87,7 @@ impl From<Event> for Message {
             Event::NodeDown(host) => of_host(RDS_EVENT_NODE_DOWN, host),
             Event::GroupCreated(group) => of_group(RDS_EVENT_GROUP_CREATED, group),
             Event::GroupDeleted(group) => of_group(RDS_EVENT_GROUP_DELETED, group),
+            Event::GroupLost(group) => of_group(RDS_EVENT_GROUP_LOST, group),
             Event::ServiceLost(name) => Self {
                 name: terminated(name.as_str()),
                 ..Self::of(RDS_EVENT_SERVICE_LOST)

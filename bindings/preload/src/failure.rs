@@ -13,6 +13,8 @@ pub struct Complaint(AtomicBool);
 
 pub static NO_DAEMON: Complaint = Complaint(AtomicBool::new(false));
 pub static FOREIGN_ADDRESS: Complaint = Complaint(AtomicBool::new(false));
+pub static HIDDEN_SOCKETS: Complaint = Complaint(AtomicBool::new(false));
+static FORBIDDEN: Complaint = Complaint(AtomicBool::new(false));
 static OTHER: Complaint = Complaint(AtomicBool::new(false));
 
 impl Complaint {
@@ -35,6 +37,7 @@ pub fn errno(error: Error) -> Errno {
         Error::Io(cause) => return Errno::from_io_error(cause).unwrap_or(Errno::IO),
         // What Linux says when no transport is loaded.
         Error::NoDaemon { .. } | Error::DaemonGone => (&NO_DAEMON, Errno::ADDRNOTAVAIL),
+        Error::Forbidden(_) | Error::UntrustedDaemon { .. } => (&FORBIDDEN, Errno::ACCESS),
         Error::Exhausted(_) => (&OTHER, Errno::NOBUFS),
         Error::Closed | Error::PortLost { .. } => (&OTHER, Errno::CONNRESET),
         Error::Protocol(_) => (&OTHER, Errno::PROTO),

@@ -46,6 +46,7 @@ pub fn event(py: Python<'_>, event: Event) -> PyResult<Bound<'_, PyAny>> {
         Event::NodeDown(host) => set("host", &host).and(Ok("NODE_DOWN")),
         Event::GroupCreated(group) => set("name", &group).and(Ok("GROUP_CREATED")),
         Event::GroupDeleted(group) => set("name", &group).and(Ok("GROUP_DELETED")),
+        Event::GroupLost(group) => set("name", &group).and(Ok("GROUP_LOST")),
         Event::ServiceLost(name) => set("name", &name).and(Ok("SERVICE_LOST")),
         Event::Gap { group, from } => set("name", &group).and(set("host", &from)).and(Ok("GAP")),
         Event::SocketClosed { addr, id } => {

@@ -148,6 +148,9 @@ impl Receiver<'_> {
                 host: Some(from).filter(|&from| from != self.socket.local_addr().ip()),
             },
             Event::ServiceLost(name) => News::ServiceLost { name },
+            Event::GroupLost(group) => News::GroupLost {
+                group: group.to_string(),
+            },
             Event::Missed => News::Missed,
             _ => return Ok(()),
         };
@@ -172,6 +175,9 @@ enum News {
     ServiceLost {
         name: Name,
     },
+    GroupLost {
+        group: String,
+    },
     Missed,
 }
 
@@ -188,9 +194,13 @@ impl fmt::Display for News {
             Self::ServiceLost { name } => {
                 write!(
                     f,
-                    "lost service/{name}: another socket had the name too, and keeps it"
+                    "lost service/{name}: another socket had the name too, and keeps it, or the daemon would not give it back"
                 )
             }
+            Self::GroupLost { group } => write!(
+                f,
+                "lost group/{group}: the daemon lost its state, and would not let this socket join again"
+            ),
             Self::Missed => f.write_str("a gap or a lost name may have gone untold here"),
         }
     }

@@ -26,8 +26,8 @@ fn json_has_the_documented_fields() {
     let info = b.info();
     assert_eq!(
         keys(&info),
-        "addr counters incarnation port sessions sockets store_capacity_bytes store_used_bytes \
-         version"
+        "addr counters hidden_sockets incarnation port sessions sockets store_capacity_bytes \
+         store_used_bytes version"
     );
     assert_eq!(
         (&info["addr"], &info["port"]),

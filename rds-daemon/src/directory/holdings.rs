@@ -16,6 +16,7 @@ use rds_sock::shared::SharedMemory;
 
 use super::Directory;
 use crate::host::Host;
+use crate::policy::Act;
 use crate::store::saved::{Saved, SavedHolding};
 use crate::store::{RecordId, StoreMemory};
 
@@ -60,6 +61,9 @@ impl Directory {
         if let Some((_, saved)) = self.holdings.table.get(&(holding, socket)) {
             return saved.granted.then_some(Answer::Done);
         }
+        if !host.permits_socket(socket, Act::Hold(holding)) {
+            return Some(Answer::Forbidden);
+        }
         let granted = match holding {
             Holding::Notices => self.subscribed,
             Holding::Service { .. } => false,
@@ -94,11 +98,17 @@ impl Directory {
             port: 0,
             granted: true,
         };
-        let event = match (holding, self.add(host, held, spare)) {
+        let outcome = if host.permits_socket(socket, Act::Hold(holding)) {
+            self.add(host, held, spare)
+        } else {
+            Err(Answer::Forbidden)
+        };
+        let event = match (holding, outcome) {
             (Holding::Service { .. }, Ok(())) => return,
             (Holding::Notices, _) if !self.subscribed => return,
             (Holding::Service { name }, Err(_)) => EventRecord::ServiceLost { name },
-            (Holding::Membership { group }, _) => EventRecord::Gap {
+            (Holding::Membership { group }, Err(_)) => EventRecord::GroupLost { group },
+            (Holding::Membership { group }, Ok(())) => EventRecord::Gap {
                 group: group.mgid(),
                 from: host.addr,
             },
@@ -278,14 +288,13 @@ impl Directory {
         host: &mut Host<M, R>,
         socket: SocketId,
     ) {
-        while let Some(&(holder, holding)) = self
-            .holdings
-            .by_socket
-            .range((socket, Holding::Notices)..)
-            .next()
-            && holder == socket
-        {
+        for holding in self.held_by(socket).collect::<Vec<_>>() {
             self.release(host, socket, holding);
         }
+    }
+
+    pub fn held_by(&self, socket: SocketId) -> impl Iterator<Item = Holding> {
+        let from_first = self.holdings.by_socket.range((socket, Holding::Notices)..);
+        from_first.map_while(move |&(holder, holding)| (holder == socket).then_some(holding))
     }
 }

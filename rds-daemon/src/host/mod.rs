@@ -10,6 +10,7 @@ mod flows;
 mod group;
 mod intake;
 mod outlet;
+mod permission;
 mod ports;
 mod publish;
 mod questions;
@@ -40,6 +41,7 @@ pub use self::socket::{Owner, Socket};
 pub use self::watches::Watches;
 use crate::counters::{Counters, LogLimit};
 use crate::limits::STORE_RETRY_TIME;
+use crate::policy::Access;
 use crate::store::{Store, StoreMemory};
 use crate::timers::{Alarm, Timer, Timers};
 
@@ -95,6 +97,7 @@ pub struct Host<M, R> {
     /// The ids are ours and random, so a fast hash is safe.
     pub sockets: HashMap<SocketId, Socket<R>>,
     pub ports: Ports,
+    pub access: Access,
     pub flows: Flows,
     pub watches: Watches,
     /// The groups that have members here, and those that are sent to from here.
@@ -142,6 +145,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             store,
             sockets: HashMap::new(),
             ports: Ports::default(),
+            access: Access::default(),
             flows: Flows::default(),
             watches: Watches::default(),
             groups: BTreeMap::new(),

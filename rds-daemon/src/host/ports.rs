@@ -6,7 +6,8 @@ use rds_proto::cluster::Mgid;
 use rds_proto::datagram::SocketId;
 
 use super::FlowId;
-use crate::limits::EPHEMERAL_PORTS;
+use crate::limits::{EPHEMERAL_PORTS, FIRST_PUBLIC_PORT};
+use crate::policy::Access;
 use crate::session::SessionKey;
 
 /// A sender in line for room at a port.
@@ -74,13 +75,13 @@ impl Ports {
     }
 
     /// Starts at random, so that a port just closed is seldom the next one given out.
-    pub(super) fn find_free(&self, random: &mut fastrand::Rng) -> Option<u16> {
+    pub(super) fn find_free(&self, access: &Access, random: &mut fastrand::Rng) -> Option<u16> {
         let (low, high) = EPHEMERAL_PORTS.into_inner();
         let start = random.u16(EPHEMERAL_PORTS);
         (start..=high)
             .chain(low..start)
-            .chain((2..low).rev())
-            .find(|&port| self.holder(port).is_none())
+            .chain((FIRST_PUBLIC_PORT..low).rev())
+            .find(|&port| access.is_spare(port) && self.holder(port).is_none())
     }
 
     /// Has the port's line looked at, or forgets the port if nothing uses it.

@@ -19,6 +19,7 @@ use super::flows::RouteFlows;
 use super::group::Fanout;
 use super::{Errand, FlowId, Holder, Host, Notice};
 use crate::limits::MIN_DRAIN_TIME;
+use crate::policy::Credentials;
 use crate::store::saved::{SavedOutlet, SavedSocket};
 use crate::store::{Claim, RecordId, StoreMemory};
 use crate::timers::{Alarm, Timer};
@@ -77,6 +78,8 @@ impl<R: SharedMemory> Rings<R> {
 pub struct Socket<R> {
     pub saved: SavedSocket,
     pub(super) record: RecordId,
+    /// Its owner's. After a restart they have no groups until the owner is back.
+    pub credentials: Credentials,
     /// None once closed, and after a restart until the client is back.
     pub(super) rings: Option<Rings<R>>,
     /// The rings of a closed socket, until the commit lets the client know.
@@ -117,6 +120,7 @@ impl<R: SharedMemory> Socket<R> {
         Self {
             saved,
             record,
+            credentials: Credentials::new(saved.uid, saved.pid, []),
             rings: None,
             closing: None,
             flows: RouteFlows::default(),
@@ -336,20 +340,24 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
     }
 
     fn choose_port(&mut self, port: u16) -> Result<u16, Denial> {
-        let holder = match (port, self.ports.holder(port)) {
-            (0, _) => {
-                let free = self.ports.find_free(&mut self.random);
-                return free.ok_or_else(|| Denial::Exhausted("every port is bound".into()));
-            }
-            (1, _) => return Err(Denial::PortReserved),
-            (_, None) => return Ok(port),
-            (_, Some(Holder::Socket(id))) => Some(id),
-            (_, Some(Holder::Group(group))) => self.next_member(group, SocketId::NONE),
-        };
-        Err(Denial::PortInUse {
-            addr: SocketAddr::new(self.addr, port),
-            pid: (holder.and_then(|id| self.sockets.get(&id))).map_or(0, |holder| holder.saved.pid),
-            program: String::new(),
+        match (port, self.ports.holder(port)) {
+            (0, _) => (self.ports.find_free(&self.access, &mut self.random))
+                .ok_or_else(|| Denial::Exhausted("every port is bound or reserved".into())),
+            (1, _) => Err(Denial::PortReserved),
+            (_, None) => Ok(port),
+            (_, Some(_)) => Err(Denial::PortInUse {
+                addr: SocketAddr::new(self.addr, port),
+                pid: self.holder_at(port).map_or(0, |holder| holder.saved.pid),
+                program: String::new(),
+            }),
+        }
+    }
+
+    /// The socket that has `port`, or the first member of the group that has it.
+    pub fn holder_at(&self, port: u16) -> Option<&Socket<R>> {
+        self.sockets.get(&match self.ports.holder(port)? {
+            Holder::Socket(id) => id,
+            Holder::Group(group) => self.next_member(group, SocketId::NONE)?,
         })
     }
 

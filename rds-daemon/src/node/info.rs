@@ -51,6 +51,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
             store_used_bytes: host.store.used_bytes(),
             store_capacity_bytes: host.store.capacity_bytes(),
             sockets,
+            hidden_sockets: 0,
             sessions,
             counters,
         }

@@ -3,6 +3,7 @@
 //! It is given an adapter, memory and the time, and hands back notices and its next deadline. The mio
 //! loop is one driver of it, and the simulator is the other.
 
+mod access;
 mod audit;
 mod info;
 mod recovery;

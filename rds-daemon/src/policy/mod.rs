@@ -1,10 +1,15 @@
 //! Who may do what on this host. It does no I/O, and knows users and groups by number only.
 
+mod access;
 mod pattern;
+#[cfg(test)]
+mod tests;
 
 use std::ops::RangeInclusive;
 
+pub use self::access::{Access, Act, Credentials};
 pub use self::pattern::NamePattern;
+use crate::limits::MAX_POLICY_ENTRIES;
 
 /// Whom a rule is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,4 +47,30 @@ pub struct Reservation {
     pub groups: Vec<NamePattern>,
     /// Those who may.
     pub users: Vec<Principal>,
+}
+
+impl Policy {
+    /// Says what is wrong with it, if anything is.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        let size = |it: &Reservation| {
+            1 + it.ports.len() + it.services.len() + it.groups.len() + it.users.len()
+        };
+        let entries = self.attach.as_ref().map_or(0, Vec::len)
+            + self.admins.len()
+            + self.reservations.iter().map(size).sum::<usize>();
+        if entries > MAX_POLICY_ENTRIES {
+            return Err(format!(
+                "a policy of {entries} entries is over the limit of {MAX_POLICY_ENTRIES}"
+            ));
+        }
+        let mut ranges = self.reservations.iter().flat_map(|it| &it.ports);
+        match ranges.find(|range| range.is_empty()) {
+            Some(range) => Err(format!(
+                "the reserved ports {}-{} are none: the lower must come first",
+                range.start(),
+                range.end()
+            )),
+            None => Ok(()),
+        }
+    }
 }

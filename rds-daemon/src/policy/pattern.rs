@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use rds_proto::cluster::{Name, NameError};
+use rds_proto::cluster::{Group, Mgid, Name, NameError};
 
 /// A name, or the start of one and then `*`. A lone `*` stands for every name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,9 +11,32 @@ pub struct NamePattern(Form);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Form {
-    Exact(Name),
+    /// With the group that the text stands for, be it a name or an MGID.
+    Exact(Name, Mgid),
     Prefix(Name),
     Any,
+}
+
+impl NamePattern {
+    pub(super) fn matches(&self, name: Name) -> bool {
+        match &self.0 {
+            Form::Exact(exact, _) => *exact == name,
+            Form::Prefix(prefix) => name.as_str().starts_with(prefix.as_str()),
+            Form::Any => true,
+        }
+    }
+
+    pub(super) fn matches_group(&self, group: Group) -> bool {
+        match &self.0 {
+            Form::Exact(_, mgid) => *mgid == group.mgid(),
+            Form::Prefix(_) => group.name().is_some_and(|name| self.matches(name)),
+            Form::Any => true,
+        }
+    }
+
+    pub(super) fn is_prefix(&self) -> bool {
+        matches!(self.0, Form::Prefix(_))
+    }
 }
 
 impl FromStr for NamePattern {
@@ -23,7 +46,10 @@ impl FromStr for NamePattern {
         Ok(Self(match text.strip_suffix('*') {
             Some("") => Form::Any,
             Some(prefix) => Form::Prefix(prefix.parse()?),
-            None => Form::Exact(text.parse()?),
+            None => {
+                let name: Name = text.parse()?;
+                Form::Exact(name, text.parse().unwrap_or(Group::from(name)).mgid())
+            }
         }))
     }
 }
@@ -31,7 +57,7 @@ impl FromStr for NamePattern {
 impl fmt::Display for NamePattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
-            Form::Exact(name) => write!(f, "{name}"),
+            Form::Exact(name, _) => write!(f, "{name}"),
             Form::Prefix(prefix) => write!(f, "{prefix}*"),
             Form::Any => f.write_str("*"),
         }

@@ -22,6 +22,7 @@ use super::client::Client;
 use super::{RealNode, random_bytes};
 use crate::host::Owner;
 use crate::limits::MAX_SOCKET_CONNECTIONS;
+use crate::policy::{Act, Credentials};
 
 /// The oldest version of the shared memory that this daemon serves.
 const OLDEST_LAYOUT: u16 = 1;
@@ -86,6 +87,7 @@ fn exhausted(action: &str) -> impl Fn(io::Error) -> Denial {
 impl Binding<'_> {
     pub fn bind(mut self, port: u16, newest_layout: u16) -> Result<Unannounced, Denial> {
         check_layout(newest_layout, newest_layout.min(layout::VERSION))?;
+        self.permit(Act::Bind(port))?;
         let (mapping, memory) = Mapping::create().map_err(exhausted("make a socket's rings"))?;
         self.open(port, Some(memory), |node, owner| {
             node.bind(port, owner, mapping)
@@ -93,6 +95,8 @@ impl Binding<'_> {
     }
 
     pub fn adopt(mut self, addr: SocketAddr, layout: u16) -> Result<SocketId, Denial> {
+        // Nothing is left to show that the port was ever the client's.
+        self.permit(Act::Bind(addr.port()))?;
         let mapping = self.clients_memory(layout)?;
         if addr.ip() != self.node.addr() {
             return Err(Denial::OtherAddress(self.node.addr()));
@@ -111,6 +115,8 @@ impl Binding<'_> {
             .ok_or(Denial::UnknownSocket)?;
         self.welcome_back(id, port, token)?;
         self.node.attach(id, mapping);
+        self.node.identify(id, &self.client.credentials);
+        self.node.review(id);
         Ok(id)
     }
 
@@ -132,7 +138,13 @@ impl Binding<'_> {
         self.welcome_back(id, port, token)
     }
 
+    fn permit(&mut self, act: Act) -> Result<(), Denial> {
+        self.node.permit(self.now, &self.client.credentials, act)
+    }
+
     fn welcome_back(&mut self, id: SocketId, port: u16, token: u128) -> Result<SocketId, Denial> {
+        let owner = self.node.user_of(id).ok_or(Denial::UnknownSocket)?;
+        self.permit(Act::Reattach { owner })?;
         let socket = Unannounced {
             id,
             addr: SocketAddr::new(self.node.addr(), port),
@@ -172,7 +184,8 @@ impl Binding<'_> {
                 ..self.client.owner
             },
         )
-        .map_err(name_holder)?;
+        .map_err(|denial| name_holder(denial, self.node, &self.client.credentials))?;
+        self.node.identify(id, &self.client.credentials);
         let claim = (self.claims.issue(id))
             .map_err(exhausted("record a socket's owner"))
             .inspect_err(|_| self.discard(id))?;
@@ -191,10 +204,13 @@ impl Binding<'_> {
     }
 }
 
-pub(super) fn name_holder(denial: Denial) -> Denial {
+/// Says which program has the port, to an `asker` who may know.
+pub(super) fn name_holder(denial: Denial, node: &RealNode, asker: &Credentials) -> Denial {
     let Denial::PortInUse { addr, pid, .. } = denial else {
         return denial;
     };
+    let may_know = (node.user_at(addr.port())).is_some_and(|uid| node.access().may_see(asker, uid));
+    let pid = if may_know { pid } else { 0 };
     let program = std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
     Denial::PortInUse {
         addr,

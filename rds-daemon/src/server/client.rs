@@ -17,6 +17,7 @@ use rustix::net::{
 };
 
 use crate::host::Owner;
+use crate::policy::Credentials;
 
 const SEND_FLAGS: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
 
@@ -36,6 +37,7 @@ pub(super) enum Reading {
 pub(super) struct Client {
     pub stream: UnixStream,
     pub owner: Owner,
+    pub credentials: Credentials,
     pub socket: Option<SocketId>,
     /// It has asked the master something, and its next request waits for the answer.
     pub awaiting: bool,
@@ -53,10 +55,15 @@ pub(super) struct Client {
 }
 
 impl Client {
-    pub fn new(stream: UnixStream, owner: Owner) -> Self {
+    pub fn new(stream: UnixStream, credentials: Credentials) -> Self {
         Self {
             stream,
-            owner,
+            owner: Owner {
+                pid: credentials.pid,
+                uid: credentials.uid,
+                token: 0,
+            },
+            credentials,
             socket: None,
             awaiting: false,
             ready: false,

@@ -21,8 +21,9 @@ use super::peer_credentials::peer_credentials;
 use super::plain::PlainClients;
 use crate::counters::LogLimit;
 use crate::directory::QueryTicket;
-use crate::host::{Notice, Owner};
+use crate::host::Notice;
 use crate::limits::{MAX_CLIENTS, MAX_UNSENT_REPLY_BYTES};
+use crate::policy::{Act, Credentials};
 
 /// How many connections one turn accepts.
 const ACCEPTS_PER_TURN: usize = 32;
@@ -126,16 +127,16 @@ impl Clients {
 
     fn admit(&mut self, mut stream: UnixStream, registry: &Registry) {
         let entry = self.table.vacant_entry();
-        let admitted = peer_credentials(stream.as_fd()).and_then(|owner| {
+        let admitted = peer_credentials(stream.as_fd()).and_then(|who| {
             registry.register(
                 &mut stream,
                 Token(entry.key()),
                 Interest::READABLE | Interest::WRITABLE,
             )?;
-            Ok(owner)
+            Ok(who)
         });
         match admitted {
-            Ok(owner) => drop(entry.insert(Client::new(stream, owner))),
+            Ok(who) => drop(entry.insert(Client::new(stream, who))),
             Err(cause) => turn_away(stream, format!("it cannot take another client: {cause}")),
         }
     }
@@ -237,6 +238,12 @@ impl Clients {
         };
         let is_closing = sharers.iter().any(|&other| self.table[other].has_ended);
         let client = &mut self.table[key];
+        if matches!(request, Request::Info | Request::Query(_))
+            && let Err(denial) =
+                (service.node).permit(service.now, &client.credentials, Act::Attach)
+        {
+            return Some(Reply::Denied(denial));
+        }
         let binding = Binding {
             now: service.now,
             node: service.node,
@@ -248,7 +255,11 @@ impl Clients {
             Request::Info | Request::Query(_) if self.unsent_bytes > MAX_UNSENT_REPLY_BYTES => Err(
                 Denial::Exhausted("too many of its replies are unread".into()),
             ),
-            Request::Info => return Some(Reply::Info((service.info)(service.node))),
+            Request::Info => {
+                let mut info = (service.info)(service.node);
+                (service.node.access()).conceal(&client.credentials, &mut info);
+                return Some(Reply::Info(info));
+            }
             Request::Query(query) => match service.node.query(query) {
                 Ok(ticket) => {
                     client.awaiting = true;
@@ -346,7 +357,7 @@ impl Clients {
 }
 
 fn turn_away(stream: UnixStream, why: String) {
-    let mut client = Client::new(stream, Owner::default());
+    let mut client = Client::new(stream, Credentials::default());
     client.queue(&Reply::Denied(Denial::Exhausted(why)));
     client.flush();
 }

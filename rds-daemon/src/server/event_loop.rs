@@ -115,6 +115,7 @@ impl Daemon {
                 cause,
             )
         })?;
+        socket_path.set_policy(now(), &mut node, &config.policy);
 
         let resolver = Resolver::start(&config.join, addr.ip(), registry, SEEDS).map_err(failed)?;
         node.set_seeds(now(), &resolver.seeds());

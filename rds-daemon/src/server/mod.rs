@@ -113,6 +113,7 @@ impl Config {
                 self.down_after
             )));
         }
+        self.policy.check().map_err(Error::new)?;
         self.check_cluster(self.addr.to_canonical())
     }
 

@@ -1,37 +1,22 @@
-//! Who is at the other end of a Unix socket.
-
-#![allow(unsafe_code)]
+//! Who a client is.
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 
-use crate::host::Owner;
+use rds_sock::os::peer;
 
-/// The pid is zero for a process outside our PID namespace, which rustix's type cannot hold.
-pub(super) fn peer_credentials(socket: BorrowedFd<'_>) -> io::Result<Owner> {
-    let mut found = libc::ucred {
-        pid: 0,
-        uid: 0,
-        gid: 0,
-    };
-    let mut len = size_of::<libc::ucred>() as libc::socklen_t;
-    // SAFETY: the kernel writes at most `len` bytes to `found`, which has that size, and any bytes
-    // are a valid `ucred`.
-    let status = unsafe {
-        libc::getsockopt(
-            socket.as_raw_fd(),
-            libc::SOL_SOCKET,
-            libc::SO_PEERCRED,
-            (&raw mut found).cast(),
-            &raw mut len,
-        )
-    };
-    if status != 0 {
-        return Err(io::Error::last_os_error());
-    }
-    Ok(Owner {
-        pid: found.pid as u32,
-        uid: found.uid,
-        token: 0,
-    })
+use crate::limits::MAX_USER_GROUPS;
+use crate::policy::Credentials;
+
+pub(super) fn peer_credentials(socket: BorrowedFd<'_>) -> io::Result<Credentials> {
+    let found = peer::credentials(socket)?;
+    let mut room = [0; MAX_USER_GROUPS];
+    let others = peer::groups(socket, &mut room).map_err(|cause| match cause.raw_os_error() {
+        Some(libc::ERANGE) => io::Error::other(format!(
+            "the process is in over {MAX_USER_GROUPS} groups, which is the limit"
+        )),
+        _ => cause,
+    })?;
+    let groups = others.iter().copied().chain([found.gid]);
+    Ok(Credentials::new(found.uid, found.pid, groups))
 }

@@ -7,7 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use rds_ib::{Hca, Time};
-use rds_sock::os::paths::check_private;
+use rds_sock::os::paths::{check_private, keeps_entries};
 
 use super::mapped_file::MappedFile;
 use super::{Error, RealNode};
@@ -39,7 +39,8 @@ fn is_tmpfs(dir: &Path) -> bool {
 
 /// `socket` is absolute, so that the same socket always gets the same directory.
 fn default_path(socket: &Path) -> PathBuf {
-    if socket.parent().is_some_and(is_tmpfs) || !is_tmpfs(Path::new(SHARED_TMPFS)) {
+    let is_fit = |dir: &Path| is_tmpfs(dir) && keeps_entries(dir);
+    if socket.parent().is_some_and(is_fit) || !is_tmpfs(Path::new(SHARED_TMPFS)) {
         return socket.with_added_extension("state");
     }
     let uid = rustix::process::geteuid().as_raw();

@@ -16,6 +16,7 @@ mod linux;
 mod linux_ib;
 mod lost_state;
 mod plain;
+mod policy;
 mod restart;
 mod restart_under_load;
 mod roce;

@@ -29,6 +29,12 @@ impl Mgid {
         }
     }
 
+    /// Whether it starts like those that are made from names.
+    #[doc(hidden)]
+    pub fn is_of_a_name(self) -> bool {
+        self.0.to_bits() >> 96 == NAMED_PREFIX >> 96
+    }
+
     /// The destination that stands for the group: the MGID, with port 0.
     pub fn addr(self) -> SocketAddr {
         SocketAddr::new(IpAddr::V6(self.0), 0)

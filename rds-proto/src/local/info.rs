@@ -16,6 +16,8 @@ pub struct Info {
     pub store_capacity_bytes: u64,
     /// By port.
     pub sockets: Vec<SocketInfo>,
+    /// How many more there are, of other users, which only an admin is shown.
+    pub hidden_sockets: u64,
     /// By peer.
     pub sessions: Vec<SessionInfo>,
     pub counters: Vec<Counter>,

@@ -54,6 +54,7 @@ pub enum Reply {
 /// Why the daemon did not do as asked.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Denial {
+    /// The pid is zero, and the program empty, if the holder is hidden from the client.
     #[error("{addr} is in use")]
     PortInUse {
         addr: SocketAddr,
@@ -83,4 +84,7 @@ pub enum Denial {
     /// The text says why.
     #[error("it has no master: {0}")]
     NoMaster(String),
+    /// The daemon's policy does not allow it. The text says who may not do what.
+    #[error("{0}")]
+    Forbidden(String),
 }

@@ -86,6 +86,7 @@ field_enum! {
         NoAnswer = 8,
         NotReading = 9,
         Internal = 10,
+        Forbidden = 11,
     }
 }
 

@@ -63,6 +63,8 @@ field_enum! {
         Silence = 7,
         /// The socket, its host or the master has its limit of names.
         TooMany = 8,
+        /// The daemon's policy keeps it from the socket's owner.
+        Forbidden = 9,
     }
 }
 

@@ -120,6 +120,7 @@ field_enum! {
         GroupDeleted { group: Group } = 9,
         ServiceLost { name: Name } = 10,
         Gap { group: Mgid, from: IpAddr } = 11,
+        GroupLost { group: Group } = 12,
     }
 }
 

@@ -5,6 +5,7 @@ pub(crate) mod fork;
 pub(crate) mod lifeline;
 mod mapping;
 pub mod paths;
+pub mod peer;
 mod spin;
 
 pub use lifeline::HeldLifeline;

@@ -5,7 +5,6 @@
 
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::PathBuf;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
@@ -22,6 +21,7 @@ use super::kernel_like::{Relocate, move_each};
 use super::readiness::Ready;
 use super::wait::nanos;
 use super::{RdsSocket, lock};
+use crate::daemon_client::DaemonPath;
 use crate::os::monotonic_nanos;
 use crate::shared::{SharedMemory, Threshold, layout};
 use crate::{DaemonClient, Error, Result};
@@ -39,6 +39,7 @@ enum Ending {
         program: String,
     },
     Incompatible(String),
+    Forbidden(String),
 }
 
 impl Ending {
@@ -47,6 +48,7 @@ impl Ending {
             Self::Closed => Error::Closed,
             Self::PortTaken { addr, pid, program } => Error::PortLost { addr, pid, program },
             Self::Incompatible(why) => Error::Protocol(why),
+            Self::Forbidden(what) => Error::Forbidden(format!("the socket cannot go on: {what}")),
         }
     }
 }
@@ -69,7 +71,7 @@ enum Stage {
 #[derive(Debug)]
 pub(super) struct Attachment {
     stage: Stage,
-    pub(super) daemon_path: PathBuf,
+    daemon_path: DaemonPath,
     /// Proves to the next daemon that the socket is ours. None once its state is known to be lost.
     token: Option<u128>,
     memory_file: OwnedFd,
@@ -85,7 +87,7 @@ pub(super) struct Attachment {
 
 impl Attachment {
     pub(super) fn new(
-        daemon_path: PathBuf,
+        daemon_path: DaemonPath,
         token: u128,
         memory_file: OwnedFd,
         claim: OwnedFd,
@@ -269,7 +271,7 @@ impl RdsSocket {
         }
         let spare = || attachment.memory_file.try_clone().map_err(Error::Io);
         let spares = [spare()?, spare()?];
-        let daemon = DaemonClient::try_connect(&attachment.daemon_path).map_err(Error::Io)?;
+        let daemon = attachment.daemon_path.try_connect()?;
         let (addr, layout) = (self.addr, layout::VERSION);
         let request = match attachment.token {
             Some(token) => Request::Reattach {
@@ -353,6 +355,12 @@ impl RdsSocket {
             Ok(Reply::Denied(Denial::PortInUse { addr, pid, program })) => {
                 Ending::PortTaken { addr, pid, program }
             }
+            Ok(Reply::Denied(Denial::Forbidden(what))) => match self.sharing.get() {
+                None => Ending::Forbidden(what),
+                Some(sharing) if sharing.newer_name(self.id()).is_some() => return None,
+                // Another of its processes may be allowed, so the ring is left for that one.
+                Some(_) => return Some(Stage::Ended(Ending::Forbidden(what))),
+            },
             Ok(Reply::Denied(Denial::Exhausted(_))) => return None,
             Ok(Reply::Denied(denial)) => Ending::Incompatible(denial.to_string()),
             Ok(Reply::Info(_) | Reply::Listing(_)) => {

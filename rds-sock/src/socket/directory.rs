@@ -246,6 +246,14 @@ impl RdsSocket {
         match (refusal, *question) {
             (Answer::NoMaster, _) => Error::NoMaster(lock(&self.sender).why_masterless().into()),
             (Answer::TooMany, _) => Error::TooManyNames,
+            (Answer::Forbidden, Question::Hold { holding }) => Error::Forbidden(match holding {
+                Holding::Service { name } => format!("this user may not have service/{name}"),
+                Holding::Membership { group } if group.name().is_none() => {
+                    format!("this user may not join group/{group}, or not without its name")
+                }
+                Holding::Membership { group } => format!("this user may not join group/{group}"),
+                Holding::Notices => "this user may no longer use this daemon".into(),
+            }),
             (Answer::NotFound, Question::FindService { name }) => unknown(name, None),
             (Answer::NotFound, Question::FindServiceAt { name, host }) => unknown(name, Some(host)),
             (Answer::Silence, Question::FindServiceAt { host, .. }) => Error::HostSilent(host),

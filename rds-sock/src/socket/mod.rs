@@ -157,7 +157,7 @@ impl RdsSocket {
                 "it did not answer the bind as asked".into(),
             ));
         };
-        let path = daemon.path().to_owned();
+        let path = daemon.path().clone();
         let (stream, mut descriptors) = daemon.into_parts();
         let mut next_descriptor = || {
             descriptors

@@ -344,6 +344,7 @@ impl RdsSocket {
                 lock(&self.watched).remove(&Subject::Socket { addr, id })
             }
             Event::ServiceLost(name) => lock(&self.holdings).remove(&Holding::Service { name }),
+            Event::GroupLost(group) => lock(&self.holdings).remove(&Holding::Membership { group }),
             _ => false,
         };
     }

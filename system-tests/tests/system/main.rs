@@ -14,4 +14,5 @@ mod records;
 mod send_errors;
 mod tcp;
 mod unprivileged;
+mod users;
 mod wire;

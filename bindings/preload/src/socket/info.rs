@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use rds_proto::local::{Info, SessionState};
-use rds_sock::DaemonClient;
 use rds_sock::shared::layout::DEFAULT_BUFFER_BYTES;
+use rds_sock::{DaemonClient, Error};
 use rustix::io::Errno;
 
 use super::Answer;
-use crate::failure::NO_DAEMON;
+use crate::failure::{HIDDEN_SOCKETS, NO_DAEMON, errno};
 use crate::{Result, table};
 
 const CONNECTING: u8 = 2;
@@ -85,6 +85,12 @@ impl Records {
 
     /// The daemon knows only the port of another process's socket.
     fn sockets(&mut self, info: &Info) {
+        if info.hidden_sockets > 0 {
+            HIDDEN_SOCKETS.tell(format_args!(
+                "sockets of other users left out of RDS_INFO: {}",
+                info.hidden_sockets
+            ));
+        }
         let ours: BTreeMap<_, _> = table::sockets()
             .map(|(_, socket)| **socket.settings.load())
             .filter_map(|settings| Some((settings.bound?.port(), settings)))
@@ -125,9 +131,12 @@ pub fn table(name: i32, capacity: usize) -> Result<Answer> {
         _ => return Err(Errno::NOPROTOOPT),
     };
     let info = DaemonClient::connect(None).and_then(|mut daemon| daemon.info());
-    let info = info.map_err(|error| {
-        NO_DAEMON.tell(error);
-        Errno::NOPROTOOPT
+    let info = info.map_err(|error| match error {
+        Error::Forbidden(_) | Error::UntrustedDaemon { .. } => errno(error),
+        _ => {
+            NO_DAEMON.tell(error);
+            Errno::NOPROTOOPT
+        }
     })?;
     let mut records = Records {
         bytes: Vec::new(),

@@ -70,6 +70,7 @@ class EventKind(Enum):
     GROUP_DELETED = auto()  # The group `name` has lost its last member.
     SERVICE_LOST = auto()  # This socket no longer has the service `name`.
     GAP = auto()  # Datagrams from `host` for the group whose MGID is `name` may have been missed.
+    GROUP_LOST = auto()  # This socket is no longer in the group `name`.
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use rds_sock::DaemonClient;
 
-use self::view::{Node, Session, Socket};
+use self::view::{Node, Session};
 use super::Globals;
 use crate::failure::Result;
-use crate::output::{Format, print_line};
+use crate::output::{Format, notice, print_line};
 use crate::table::{or_dash, table};
 use crate::text::{json, printable};
 use crate::units::{Micros, bytes, grouped};
@@ -34,11 +34,14 @@ pub fn run(args: Args, globals: &Globals) -> Result<()> {
     let node = Node::from(DaemonClient::connect(globals.socket.as_deref())?.info()?);
     print_line(match (globals.format(), args.topic) {
         (Format::Json, None) => json(&node),
-        (Format::Json, Some(Topic::Sockets)) => json(&node.sockets),
+        (Format::Json, Some(Topic::Sockets)) => {
+            hidden(&node).into_iter().for_each(notice);
+            json(&node.sockets)
+        }
         (Format::Json, Some(Topic::Sessions)) => json(&node.sessions),
         (Format::Json, Some(Topic::Counters)) => json(&node.counters),
         (Format::Text, None) => overview(&node),
-        (Format::Text, Some(Topic::Sockets)) => sockets(&node.sockets),
+        (Format::Text, Some(Topic::Sockets)) => sockets(&node),
         (Format::Text, Some(Topic::Sessions)) => sessions(&node.sessions),
         (Format::Text, Some(Topic::Counters)) => counters(node.counters.iter()),
     })
@@ -56,18 +59,27 @@ fn overview(node: &Node) -> String {
     let counted = node.counters.iter().filter(|&(_, &value)| value != 0);
     [
         heading,
-        sockets(&node.sockets),
+        sockets(node),
         sessions(&node.sessions),
         counters(counted),
     ]
     .join("\n\n")
 }
 
-fn sockets(sockets: &[Socket]) -> String {
+fn hidden(node: &Node) -> Option<String> {
+    let sockets = match node.hidden_sockets {
+        0 => return None,
+        1 => "1 socket of another user is".into(),
+        count => format!("{} sockets of other users are", grouped(count)),
+    };
+    Some(format!("{sockets} hidden: only admins see them all."))
+}
+
+fn sockets(node: &Node) -> String {
     let header = [
         "PORT", "STATE", "SEND-Q", "RECV-Q", "SENT", "RECEIVED", "UID", "PID", "PROCESS",
     ];
-    let rows = sockets.iter().map(|socket| {
+    let rows = node.sockets.iter().map(|socket| {
         [
             socket.port.to_string(),
             socket.state.into(),
@@ -80,7 +92,10 @@ fn sockets(sockets: &[Socket]) -> String {
             or_dash(socket.process.as_ref()),
         ]
     });
-    table(header, rows).unwrap_or("No port is bound.".into())
+    match (table(header, rows), hidden(node)) {
+        (Some(table), Some(hidden)) => format!("{table}\n{hidden}"),
+        (table, hidden) => table.or(hidden).unwrap_or("No port is bound.".into()),
+    }
 }
 
 fn sessions(sessions: &[Session]) -> String {

@@ -18,6 +18,7 @@ pub struct Node {
     pub store_used_bytes: u64,
     pub store_capacity_bytes: u64,
     pub sockets: Vec<Socket>,
+    pub hidden_sockets: u64,
     pub sessions: Vec<Session>,
     pub counters: BTreeMap<String, u64>,
 }
@@ -60,6 +61,7 @@ impl From<Info> for Node {
             store_used_bytes: info.store_used_bytes,
             store_capacity_bytes: info.store_capacity_bytes,
             sockets: info.sockets.into_iter().map(Socket::from).collect(),
+            hidden_sockets: info.hidden_sockets,
             sessions: info.sessions.into_iter().map(Session::from).collect(),
             counters: info
                 .counters

@@ -30,7 +30,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         if !self.groups.contains_key(&group) {
             let is_recovered = port != 0;
             let port = match port {
-                0 => self.ports.find_free(&mut self.random)?,
+                0 => self.ports.find_free(&self.access, &mut self.random)?,
                 _ if self.ports.holder(port).is_some() => return None,
                 _ => port,
             };

@@ -18,6 +18,7 @@ use super::outflow::Outflow;
 use super::socket::{Outcome, Socket};
 use crate::host::Owner;
 use crate::limits::{MIN_DRAIN_TIME, PLAIN_FRAMES_PER_TURN, PLAIN_SWEEP_TIME, PLAIN_UNREAD_TIME};
+use crate::policy::Act;
 use crate::server::binding::name_holder;
 use crate::server::client::{Client, Reading};
 use crate::server::clients::Service;
@@ -201,7 +202,7 @@ impl Connection {
                     let (Request::Bind { port }, _) = request? else {
                         return Err(Failure::invalid("the first request must be Bind"));
                     };
-                    let (socket, bound) = bind(port, client.owner, service).map_err(denied)?;
+                    let (socket, bound) = bind(port, client, service).map_err(denied)?;
                     self.socket = Some(socket);
                     Ok(Outcome::Answered(bound))
                 }
@@ -305,7 +306,9 @@ fn parse(body: &[u8]) -> Result<(Request, &[u8]), Failure> {
     }
 }
 
-fn bind(port: u16, owner: Owner, service: &mut Service<'_>) -> Result<(Socket, Reply), Denial> {
+fn bind(port: u16, client: &Client, service: &mut Service<'_>) -> Result<(Socket, Reply), Denial> {
+    let (owner, who) = (client.owner, &client.credentials);
+    service.node.permit(service.now, who, Act::Bind(port))?;
     let exhausted = |cause| Denial::Exhausted(format!("it cannot make a socket: {cause}"));
     let (nodes_view, file) = Mapping::create().map_err(exhausted)?;
     let memory = Mapping::open(&file).map_err(exhausted)?;
@@ -316,7 +319,9 @@ fn bind(port: u16, owner: Owner, service: &mut Service<'_>) -> Result<(Socket, R
     }
     let (id, addr) = service
         .node
-        .bind(port, Owner { token, ..owner }, nodes_view)?;
+        .bind(port, Owner { token, ..owner }, nodes_view)
+        .map_err(|denial| name_holder(denial, service.node, who))?;
+    service.node.identify(id, who);
     Ok((
         Socket::new(id, addr.ip(), memory),
         Reply::Bound { addr, id },
@@ -324,7 +329,12 @@ fn bind(port: u16, owner: Owner, service: &mut Service<'_>) -> Result<(Socket, R
 }
 
 fn denied(denial: Denial) -> Failure {
-    match name_holder(denial) {
+    match denial {
+        Denial::Forbidden(why) => Failure::new(Code::Forbidden, why),
+        Denial::PortInUse { addr, pid: 0, .. } => Failure::new(
+            Code::InUse,
+            format_args!("{addr} is held by another process"),
+        ),
         Denial::PortInUse { addr, pid, program } => Failure::new(
             Code::InUse,
             format_args!("{addr} is held by pid {pid} ({program:?})"),

@@ -82,6 +82,10 @@ pub(super) fn reply(answer: Answer, why_masterless: &str) -> Result<Reply, Failu
             Code::NoAnswer,
             format_args!("the cluster has no master: {why_masterless}"),
         ),
+        Answer::Forbidden => Failure::new(
+            Code::Forbidden,
+            "the daemon's policy keeps that from this user",
+        ),
         Answer::Silence => Failure::new(Code::NoAnswer, "that host did not answer"),
     })
 }

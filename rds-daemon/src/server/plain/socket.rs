@@ -333,6 +333,7 @@ fn record(event: Event) -> EventRecord {
         Event::GroupCreated(group) => EventRecord::GroupCreated { group },
         Event::GroupDeleted(group) => EventRecord::GroupDeleted { group },
         Event::ServiceLost(name) => EventRecord::ServiceLost { name },
+        Event::GroupLost(group) => EventRecord::GroupLost { group },
         Event::Gap { group, from } => EventRecord::Gap { group, from },
         _ => EventRecord::Missed,
     }

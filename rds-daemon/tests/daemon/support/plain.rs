@@ -36,6 +36,7 @@ pub const LIMIT: u8 = 5;
 pub const WOULD_WAIT: u8 = 6;
 pub const NOT_FOUND: u8 = 7;
 pub const NOT_READING: u8 = 9;
+pub const FORBIDDEN: u8 = 11;
 
 pub fn frame(tag: u32, kind: u8, fields: &[u8]) -> Vec<u8> {
     let len = 1 + fields.len() as u32;
