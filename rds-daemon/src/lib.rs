@@ -28,8 +28,8 @@ mod timers;
 
 pub use policy::{NamePattern, Policy, Principal, Reservation};
 pub use quota::{Quota, Quotas};
-pub use rds_ib::{PeerRule, PeerRuleError};
-pub use server::{Config, Daemon, Error, Stopper};
+pub use rds_ib::{Key, KeyId, Keyring, PeerRule, PeerRuleError, Prefix, PrefixError};
+pub use server::{Config, Daemon, Error, Reloader, Stopper};
 
 /// The node without its event loop, for the simulator. No promise of stability covers it.
 #[doc(hidden)]

@@ -187,6 +187,7 @@ pub const ROSTER_IDLE_TIME: Duration = Duration::from_secs(60);
 /// Hosts to join through, as given, and the addresses of them that are used.
 pub const MAX_JOINS: usize = 64;
 pub const MAX_SEEDS: usize = 256;
+pub const MAX_ALLOWED_PREFIXES: usize = 16_384;
 
 /// The first and the longest wait before such a host's name is resolved again.
 pub const FIRST_RESOLVE_WAIT: Duration = Duration::from_millis(250);

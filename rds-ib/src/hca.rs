@@ -92,6 +92,8 @@ pub enum OpenError {
         remote: IpAddr,
         cause: std::io::Error,
     },
+    #[error("{remote} is outside this host's --allow")]
+    NotAllowed { remote: IpAddr },
     #[error("the adapter has its limit of {limit} channels")]
     TooManyChannels { limit: usize },
     #[error("the adapter has its limit of {limit} unanswered lookups")]
@@ -309,6 +311,11 @@ pub trait Hca {
     fn next_deadline(&self) -> Option<Time>;
 
     fn channel_stats(&self, channel: ChannelId) -> Option<ChannelStats>;
+
+    /// Why keys seem to keep a call from being answered. Anyone could have said so, so the call goes on.
+    fn key_hint(&self, _channel: ChannelId) -> Option<KeyFault> {
+        None
+    }
 
     /// Visits every counter, by a snake_case name.
     fn counters(&self, visit: &mut dyn FnMut(&'static str, u64));

@@ -13,6 +13,7 @@ mod limits;
 mod link;
 mod open;
 mod peers;
+mod prefix;
 mod roce;
 mod router;
 mod soft;
@@ -29,6 +30,7 @@ pub use link::{
 };
 pub use open::rds_open_rc_channel;
 pub use peers::{PeerRule, PeerRuleError, PeerRules, Transport};
+pub use prefix::{AllowList, Prefix, PrefixError};
 pub use roce::RoceHca;
 pub use router::{BindError, RoutingHca};
 pub use soft::SoftHca;

@@ -1,13 +1,13 @@
 //! Which transport reaches which peer.
 
 use std::cmp::Reverse;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::{fmt, io};
 
 use crate::limits::MAX_PEER_RULES;
-use crate::{Carrier, OpenError, ServiceId};
+use crate::{Carrier, OpenError, Prefix, PrefixError, ServiceId};
 
 /// A dialect of RDS, and what carries it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -93,16 +93,8 @@ impl FromStr for Transport {
 pub enum PeerRuleError {
     #[error("a rule is PREFIX=TRANSPORT, such as 10.1.0.0/16=tcp")]
     NoTransport,
-    #[error("{0:?} is not an IP address")]
-    BadAddress(String),
-    #[error("the prefix length {length:?} is not a number from 0 to {most}")]
-    BadLength { length: String, most: u32 },
-    #[error("{address}/{length} has host bits set: write {network}/{length}, or {address} alone")]
-    HostBits {
-        address: IpAddr,
-        network: IpAddr,
-        length: u32,
-    },
+    #[error(transparent)]
+    Prefix(#[from] PrefixError),
     #[error(
         "{0:?} is not a transport: use udp, tcp, roce or verbs for another rdsd, and linux-tcp, linux-roce or linux-verbs for a kernel"
     )]
@@ -118,27 +110,8 @@ pub enum PeerRuleError {
 /// The transport for an address or a block of them, written `PREFIX=TRANSPORT`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PeerRule {
-    network: IpAddr,
-    length: u32,
+    prefix: Prefix,
     transport: Transport,
-}
-
-fn address_bits(address: IpAddr) -> u32 {
-    if address.is_ipv4() { 32 } else { 128 }
-}
-
-/// `address` with only its first `length` bits.
-fn network_of(address: IpAddr, length: u32) -> IpAddr {
-    match address {
-        IpAddr::V4(v4) => {
-            let host = u32::MAX.checked_shr(length).unwrap_or(0);
-            Ipv4Addr::from_bits(v4.to_bits() & !host).into()
-        }
-        IpAddr::V6(v6) => {
-            let host = u128::MAX.checked_shr(length).unwrap_or(0);
-            Ipv6Addr::from_bits(v6.to_bits() & !host).into()
-        }
-    }
 }
 
 impl FromStr for PeerRule {
@@ -146,33 +119,8 @@ impl FromStr for PeerRule {
 
     fn from_str(rule: &str) -> Result<Self, PeerRuleError> {
         let (prefix, transport) = rule.split_once('=').ok_or(PeerRuleError::NoTransport)?;
-        let (address, length) = match prefix.split_once('/') {
-            Some((address, length)) => (address, Some(length)),
-            None => (prefix, None),
-        };
-        let address: IpAddr =
-            (address.parse()).map_err(|_| PeerRuleError::BadAddress(address.into()))?;
-        let most = address_bits(address);
-        let length = length.map_or(Ok(most), |length| {
-            let number = length.parse().ok().filter(|&number| number <= most);
-            number.ok_or_else(|| PeerRuleError::BadLength {
-                length: length.into(),
-                most,
-            })
-        })?;
-        let network = network_of(address, length);
-        if network != address {
-            return Err(PeerRuleError::HostBits {
-                address,
-                network,
-                length,
-            });
-        }
-        // Peers are known by their canonical addresses, so a mapped block is its IPv4 one.
-        let network = network.to_canonical();
         Ok(Self {
-            network,
-            length: length - (most - address_bits(network)),
+            prefix: prefix.parse()?,
             transport: transport.parse()?,
         })
     }
@@ -180,11 +128,7 @@ impl FromStr for PeerRule {
 
 impl fmt::Display for PeerRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.network)?;
-        if self.length < address_bits(self.network) {
-            write!(f, "/{}", self.length)?;
-        }
-        write!(f, "={}", self.transport)
+        write!(f, "{}={}", self.prefix, self.transport)
     }
 }
 
@@ -198,11 +142,11 @@ impl PeerRules {
         if rules.len() > MAX_PEER_RULES {
             return Err(PeerRuleError::TooMany(rules.len()));
         }
-        let is_foreign = |rule: &&PeerRule| rule.network.is_ipv4() != node.is_ipv4();
+        let is_foreign = |rule: &&PeerRule| rule.prefix.is_ipv4() != node.is_ipv4();
         if let Some(&rule) = rules.iter().find(is_foreign) {
             return Err(PeerRuleError::OtherFamily { rule, node });
         }
-        let order = |rule: &PeerRule| (Reverse(rule.length), rule.network);
+        let order = |rule: &PeerRule| (Reverse(rule.prefix.length), rule.prefix.network);
         let mut rules = rules.to_vec();
         rules.sort_by_key(order);
         match (rules.windows(2)).find(|pair| order(&pair[0]) == order(&pair[1])) {
@@ -214,13 +158,13 @@ impl PeerRules {
     /// The transport of the longest prefix that holds `peer`, or UDP if none does.
     #[inline]
     pub fn transport(&self, peer: IpAddr) -> Transport {
-        let holds = |rule: &&PeerRule| network_of(peer, rule.length) == rule.network;
+        let holds = |rule: &&PeerRule| rule.prefix.contains(peer);
         (self.0.iter().find(holds)).map_or(Transport::Udp, |rule| rule.transport)
     }
 
     /// Whether a rule names `transport`. UDP needs none, unless a rule for all addresses displaces it.
     pub fn uses(&self, transport: Transport) -> bool {
-        let has_default = self.0.last().is_some_and(|rule| rule.length == 0);
+        let has_default = self.0.last().is_some_and(|rule| rule.prefix.length == 0);
         self.0.iter().any(|rule| rule.transport == transport)
             || (transport == Transport::Udp && !has_default)
     }

@@ -11,11 +11,12 @@ use rds_proto::cluster::PathEntry;
 use rds_proto::roce;
 
 use crate::subnet;
+use crate::prefix::Screened;
 use crate::time::earlier;
 use crate::{
-    Carrier, ChannelId, ChannelStats, Endpoint, Entropy, Event, Hca, Inquirer, Keyring, LookupData,
-    LookupId, OpenError, PathInfo, PeerRules, PrivateData, RoceHca, SendStatus, ServiceId, SoftHca,
-    TcpHca, Time, UdpLink, VerbsError, VerbsHca,
+    AllowList, Carrier, ChannelId, ChannelStats, Endpoint, Entropy, Event, Hca, Inquirer, KeyFault,
+    Keyring, LookupData, LookupId, OpenError, PathInfo, PeerRules, PrivateData, RoceHca,
+    SendStatus, ServiceId, SoftHca, TcpHca, Time, UdpLink, VerbsError, VerbsHca,
 };
 
 /// Why a carrier could not be opened.
@@ -33,9 +34,9 @@ pub enum BindError {
 }
 
 /// A carrier that asks for a turn through one descriptor.
-trait Adapter: Hca + AsRawFd + Debug + Send + Any {}
+trait Adapter: Hca + Screened + AsRawFd + Debug + Send + Any {}
 
-impl<T: Hca + AsRawFd + Debug + Send + Any> Adapter for T {}
+impl<T: Hca + Screened + AsRawFd + Debug + Send + Any> Adapter for T {}
 
 /// An [`Hca`] over every carrier that the rules use, and no other.
 ///
@@ -45,6 +46,7 @@ impl<T: Hca + AsRawFd + Debug + Send + Any> Adapter for T {}
 pub struct RoutingHca {
     rules: PeerRules,
     has_keys: bool,
+    allowed: AllowList,
     /// Apart, so that the default's turn needs no dynamic dispatch.
     udp: Option<SoftHca<UdpLink>>,
     others: Vec<(Carrier, Box<dyn Adapter>)>,
@@ -100,6 +102,7 @@ impl RoutingHca {
         Ok(Self {
             rules,
             has_keys,
+            allowed: AllowList::default(),
             udp,
             others,
         })
@@ -115,6 +118,18 @@ impl RoutingHca {
                 tcp.set_keys(keys.clone());
             }
         }
+    }
+
+    /// From now on, hosts outside `allowed` are neither heard nor called. The consumer should end
+    /// the channels that it has with them.
+    pub fn set_allow_list(&mut self, allowed: &AllowList) {
+        if let Some(udp) = &mut self.udp {
+            udp.set_allow_list(allowed.clone());
+        }
+        for (_, hca) in &mut self.others {
+            hca.set_allow_list(allowed.clone());
+        }
+        self.allowed = allowed.clone();
     }
 
     /// The UDP carrier, whose descriptors the event loop must watch.
@@ -151,6 +166,9 @@ impl RoutingHca {
 
     /// Only an address of the other IP version can be without a carrier.
     fn for_peer(&mut self, remote: IpAddr) -> Result<&mut dyn Hca, OpenError> {
+        if !self.allowed.allows(remote) {
+            return Err(OpenError::NotAllowed { remote });
+        }
         self.get_mut(self.rules.transport(remote).carrier())
             .ok_or_else(|| OpenError::NoRoute {
                 remote,
@@ -303,6 +321,10 @@ impl Hca for RoutingHca {
     fn channel_stats(&self, channel: ChannelId) -> Option<ChannelStats> {
         self.get(Carrier::of_channel(channel))?
             .channel_stats(channel)
+    }
+
+    fn key_hint(&self, channel: ChannelId) -> Option<KeyFault> {
+        self.get(Carrier::of_channel(channel))?.key_hint(channel)
     }
 
     fn counters(&self, visit: &mut dyn FnMut(&'static str, u64)) {

@@ -94,6 +94,8 @@ pub enum Refusal {
     TooManyGroups,
     /// It was pinned to a socket id, and its host is a Linux kernel, whose sockets have none.
     NoSocketIds,
+    /// Its host is outside the allow-list of the sender's own daemon.
+    HostNotAllowed,
     /// A reason that only a later version has a name for.
     Other,
 }
@@ -113,6 +115,7 @@ impl fmt::Display for Refusal {
             Self::NoSocketIds => {
                 "it is pinned, and that host is a Linux kernel, whose sockets have no ids"
             }
+            Self::HostNotAllowed => "that host is outside this host's --allow",
             Self::Other => "for a reason that this version does not know",
         })
     }
@@ -134,6 +137,7 @@ impl Field for Refusal {
             Self::GroupTooLarge => 8,
             Self::TooManyGroups => 9,
             Self::NoSocketIds => 10,
+            Self::HostNotAllowed => 11,
         });
     }
 
@@ -149,6 +153,7 @@ impl Field for Refusal {
             8 => Self::GroupTooLarge,
             9 => Self::TooManyGroups,
             10 => Self::NoSocketIds,
+            11 => Self::HostNotAllowed,
             _ => Self::Other,
         })
     }

@@ -42,7 +42,7 @@ prop_compose! {
 
 prop_compose! {
     fn sessions()(
-        (peer, mtu) in (ips(), any::<u32>()),
+        (peer, mtu, transport, key) in (ips(), any::<u32>(), texts(), any::<Option<u32>>()),
         state in select(&[
             SessionState::Idle, SessionState::Connecting, SessionState::Up, SessionState::Down,
         ]),
@@ -51,7 +51,7 @@ prop_compose! {
         last_error in proptest::option::of(texts()),
     ) -> SessionInfo {
         SessionInfo {
-            peer, state, connections, mtu, round_trip_us, window_bytes, retransmissions,
+            peer, state, transport, key, connections, mtu, round_trip_us, window_bytes, retransmissions,
             queued_bytes, sent_bytes, received_bytes, last_error,
         }
     }
@@ -59,14 +59,14 @@ prop_compose! {
 
 prop_compose! {
     fn infos()(
-        (addr, version) in (addrs(), texts()),
+        (addr, version, keys) in (addrs(), texts(), vec(any::<u32>(), 0..3)),
         [incarnation, store_used_bytes, store_capacity_bytes, hidden_sockets] in any::<[u64; 4]>(),
         (sockets, sessions) in (vec(sockets(), 0..3), vec(sessions(), 0..3)),
         counters in vec((texts(), numbers()), 0..3),
     ) -> Info {
         let counters = counters.into_iter().map(|(name, value)| Counter { name, value }).collect();
         Info {
-            addr, version, incarnation, store_used_bytes, store_capacity_bytes,
+            addr, version, incarnation, keys, store_used_bytes, store_capacity_bytes,
             sockets, hidden_sockets, sessions, counters,
         }
     }

@@ -399,6 +399,9 @@ impl Error {
                 Fate::Refused(Refusal::AlternateAddress) => {
                     "`rds-cli nodes ADDRESS` shows that host's first address"
                 }
+                Fate::Refused(Refusal::HostNotAllowed) => {
+                    "check the address, or add it to the daemon's --allow"
+                }
                 Fate::Skipped => {
                     "the other members are not affected; `rds-cli nodes` shows who is down"
                 }

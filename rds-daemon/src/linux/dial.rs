@@ -6,8 +6,10 @@
 use std::net::IpAddr;
 
 use rds_ib::{
-    ChannelId, CloseReason, Endpoint, Hca, PrivateData, ServiceId, Time, rds_open_rc_channel,
+    AllowList, ChannelId, CloseReason, Endpoint, Hca, OpenError, PrivateData, ServiceId, Time,
+    rds_open_rc_channel,
 };
+use rds_proto::datagram::Refusal;
 use rds_sock::shared::SharedMemory;
 
 use super::inbound::Inbound;
@@ -258,8 +260,25 @@ impl Kernels {
                 .mul_f32(1.0 - host.random.f32_inclusive() / 2.0);
         kernel.backoff = (kernel.backoff * 2).min(MAX_BACKOFF);
 
+        if let Some(Failure::Open(OpenError::NotAllowed { .. })) = failure {
+            host.refuse_all(peer, Refusal::HostNotAllowed);
+        }
         if let Some(failure) = failure {
             kernel.note_failure(host, failure);
+        }
+    }
+
+    /// Ends the connections with hosts outside `allowed`, and refuses what waits for those.
+    pub fn hang_up_outside<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+        allowed: &AllowList,
+    ) {
+        let connected = self.table.iter().filter(|(_, it)| it.connection.is_some());
+        for remote in Vec::from_iter(connected.map(|(&peer, _)| peer)) {
+            if !allowed.allows(remote) {
+                self.end(host, remote, Some(OpenError::NotAllowed { remote }.into()));
+            }
         }
     }
 

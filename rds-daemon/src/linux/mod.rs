@@ -290,6 +290,8 @@ impl Kernels {
                     None if kernel.needed_since(host).is_none() => SessionState::Idle,
                     _ => SessionState::Connecting,
                 },
+                transport: self.rules.transport(peer).to_string(),
+                key: None,
                 connections: kernel.connections,
                 mtu: stats.mtu,
                 round_trip_us: stats.round_trip.as_micros() as u64,

@@ -10,7 +10,7 @@ use super::Node;
 use crate::store::StoreMemory;
 
 impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
-    /// `port` is the adapter's.
+    /// `port` is the adapter's. The keys are left for the driver to fill in.
     pub fn info(&self, hca: &impl Hca, port: u16) -> Info {
         let host = &self.host;
         let mut sockets: Vec<_> = (host.sockets.values())
@@ -29,7 +29,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
             .collect();
         sockets.sort_unstable_by_key(|socket| (socket.port, socket.id));
 
-        let mut sessions = self.sessions.info(host, hca);
+        let mut sessions = self.sessions.info(host, hca, &self.rules);
         sessions.extend(self.kernels.info(host, hca));
         sessions.sort_unstable_by_key(|session| session.peer);
 
@@ -48,6 +48,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
             addr: SocketAddr::new(host.addr, port),
             version: env!("CARGO_PKG_VERSION").into(),
             incarnation: host.incarnation,
+            keys: Vec::new(),
             store_used_bytes: host.store.used_bytes(),
             store_capacity_bytes: host.store.capacity_bytes(),
             sockets,

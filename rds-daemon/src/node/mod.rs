@@ -12,7 +12,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use rds_ib::subnet::{self, SubnetConfig};
-use rds_ib::{Event, Hca, PeerRules, ServiceId, Time};
+use rds_ib::{AllowList, Event, Hca, PeerRules, ServiceId, Time};
 use rds_proto::cluster::{Listing, Query};
 use rds_proto::datagram::SocketId;
 use rds_proto::local::Denial;
@@ -57,6 +57,8 @@ pub struct Node<M, R> {
     sessions: Sessions,
     kernels: Kernels,
     directory: Directory,
+    rules: PeerRules,
+    allowed: AllowList,
     /// The deadline as of the last turn's end, to notice a pause by.
     expected_by: Option<Time>,
 }
@@ -148,6 +150,15 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
     /// Says which addresses the hosts to join through have now.
     pub fn set_seeds(&mut self, now: Time, seeds: &[IpAddr]) {
         self.directory.subnet.set_seeds(now, seeds);
+    }
+
+    /// Ends all dealings with hosts outside `allowed`. The adapter must have the same list.
+    pub fn set_allow_list(&mut self, now: Time, allowed: AllowList) {
+        self.host.now = now;
+        self.sessions.hang_up_outside(&mut self.host, &allowed);
+        self.kernels.hang_up_outside(&mut self.host, &allowed);
+        self.directory.subnet.hang_up_outside(now, &allowed);
+        self.allowed = allowed;
     }
 
     /// Asks the cluster's master. The answer comes from [`next_listing`](Self::next_listing).
@@ -244,6 +255,10 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
                 Event::Acknowledged(channel, bytes) => {
                     kernels.on_acknowledged(host, channel, bytes)
                 }
+                // The adapter had begun to listen to it when the list changed.
+                Event::Request {
+                    channel, remote, ..
+                } if !self.allowed.allows(remote) => hca.disconnect(now, channel),
                 Event::Request {
                     channel,
                     remote,

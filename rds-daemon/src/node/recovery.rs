@@ -119,6 +119,8 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
             sessions,
             kernels,
             directory,
+            rules,
+            allowed: Default::default(),
             expected_by: None,
         })
     }

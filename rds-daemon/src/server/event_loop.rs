@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mio::{Events, Interest, Poll, Token, Waker};
-use rds_ib::{RoutingHca, Time};
+use rds_ib::{AllowList, Keyring, RoutingHca, Time};
+use rds_proto::local::Info;
 use rds_sock::os::{HeldLifeline, Spinner, monotonic_nanos};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook_mio::v1_0::Signals;
@@ -18,6 +19,7 @@ use super::claims::Claims;
 use super::clients::{Clients, Service};
 use super::listener::SocketPath;
 use super::network::{self, Network};
+use super::reload::{Mailbox, Reloader};
 use super::resolver::Resolver;
 use super::state_dir::StateDir;
 use super::{Config, Error, RealNode, random_bytes};
@@ -29,6 +31,7 @@ const STOP: Token = Token(usize::MAX - 1);
 const LISTENER: Token = Token(usize::MAX - 2);
 const ALARM: Token = Token(usize::MAX - 4);
 const SEEDS: Token = Token(usize::MAX - 5);
+const RELOAD: Token = Token(usize::MAX - 6);
 
 const EVENTS_PER_TURN: usize = 256;
 
@@ -52,11 +55,13 @@ pub struct Daemon {
     hca: RoutingHca,
     network: Network,
     port: u16,
+    keys: Option<Keyring>,
     claims: Claims,
     alarm_clock: AlarmClock,
     resolver: Resolver,
     spinner: Spinner,
     stopper: Stopper,
+    mailbox: Arc<Mailbox>,
     signals: Option<Signals>,
     // Dropped in this order: a client that sees us hang up finds the state and the path free.
     state_dir: StateDir,
@@ -80,6 +85,11 @@ fn random_seed() -> io::Result<u64> {
     random_bytes().map(u64::from_ne_bytes)
 }
 
+fn fingerprints(keys: Option<&Keyring>) -> Vec<u32> {
+    let keys = keys.into_iter().flat_map(Keyring::keys);
+    keys.map(|key| key.id().0).collect()
+}
+
 impl Daemon {
     /// Takes the address, the socket path and the state directory, and recovers what is stored there.
     pub fn start(config: &Config) -> Result<Self, Error> {
@@ -93,7 +103,12 @@ impl Daemon {
         let addr = addrs[0];
         let failed = |cause| Error::cannot("start", cause);
         let mut socket_path = SocketPath::claim(config.socket.as_deref())?;
-        let mut hca = network::bind(&addrs, peers.clone(), random_seed().map_err(failed)?)?;
+        let mut hca = network::bind(
+            &addrs,
+            peers.clone(),
+            config.keys.clone(),
+            random_seed().map_err(failed)?,
+        )?;
         let state_dir = StateDir::lock(config.state_dir.as_deref(), socket_path.path())?;
 
         let poll = Poll::new().map_err(failed)?;
@@ -121,25 +136,42 @@ impl Daemon {
         node.set_seeds(now(), &resolver.seeds());
         let alarm_clock = AlarmClock::new(registry, ALARM).map_err(failed)?;
         let stopper = Stopper(Arc::new(Waker::new(registry, STOP).map_err(failed)?));
+        let mailbox = Mailbox::new(config, registry, RELOAD).map_err(failed)?;
         let clients = Clients::new(socket_path.listen()?, registry, LISTENER).map_err(failed)?;
-        tracing::info!(%addr, socket = %socket_path.path().display(), state = %state_dir.path().display(), "ready");
-        Ok(Self {
+        let keys = config.keys.as_ref().map(tracing::field::display);
+        tracing::info!(%addr, keys, socket = %socket_path.path().display(), state = %state_dir.path().display(), "ready");
+        let mut daemon = Self {
             poll,
             events: Events::with_capacity(EVENTS_PER_TURN),
             node,
             hca,
             network,
             port: config.port,
+            keys: None,
             claims,
             alarm_clock,
             resolver,
             spinner: Spinner::default(),
             stopper,
+            mailbox,
             signals: None,
             state_dir,
             socket_path,
             clients,
-        })
+        };
+        daemon.apply(config);
+        Ok(daemon)
+    }
+
+    /// Takes up the settings that can change while it runs.
+    fn apply(&mut self, config: &Config) {
+        if let Some(keys) = &config.keys {
+            self.hca.set_keys(keys);
+        }
+        self.keys.clone_from(&config.keys);
+        let allowed = AllowList::new(&config.allow);
+        self.hca.set_allow_list(&allowed);
+        self.node.set_allow_list(now(), allowed);
     }
 
     /// The Unix socket that clients attach to.
@@ -150,6 +182,11 @@ impl Daemon {
     /// A handle that stops this daemon.
     pub fn stopper(&self) -> Stopper {
         self.stopper.clone()
+    }
+
+    /// A handle that changes this daemon's settings while it runs.
+    pub fn reloader(&self) -> Reloader {
+        self.mailbox.reloader()
     }
 
     /// Makes SIGTERM and SIGINT stop this daemon, in place of ending the process.
@@ -204,18 +241,24 @@ impl Daemon {
             }
             _ => {}
         }
-        let mut stop = false;
+        let (mut stop, mut reloaded) = (false, None);
         for event in &self.events {
             match event.token() {
                 STOP => stop = true,
                 LISTENER => self.clients.accepting = true,
                 token if Network::owns(token) => self.network.on_ready(token, now, &mut self.hca),
                 ALARM => {}
+                RELOAD => reloaded = self.mailbox.take(),
                 SEEDS => self.node.set_seeds(now(), &self.resolver.seeds()),
                 Token(key) => self
                     .clients
                     .mark_ready(key, event.is_read_closed() || event.is_error()),
             }
+        }
+        if let Some(config) = reloaded {
+            self.apply(&config);
+            let keys = config.keys.as_ref().map(tracing::field::display);
+            tracing::info!(keys, "reloaded");
         }
         Ok(stop)
     }
@@ -229,7 +272,10 @@ impl Daemon {
             registry,
             claims: &self.claims,
             lifeline,
-            info: &|node| node.info(&self.hca, self.port),
+            info: &|node| Info {
+                keys: fingerprints(self.keys.as_ref()),
+                ..node.info(&self.hca, self.port)
+            },
         });
         self.claims.check_absentees(now, &mut self.node);
         let may_spin = self.spinner.may_spin(now.as_nanos());

@@ -12,6 +12,7 @@ mod mapped_file;
 mod network;
 mod peer_credentials;
 mod plain;
+mod reload;
 mod resolver;
 mod state_dir;
 
@@ -20,14 +21,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use rds_ib::subnet::SubnetConfig;
-use rds_ib::{PeerRule, PeerRules};
+use rds_ib::{AllowList, Keyring, PeerRule, PeerRules, Prefix};
 use rds_proto::cluster::{ClusterKey, Name};
 
 pub use self::error::Error;
 pub use self::event_loop::{Daemon, Stopper};
-use crate::limits::{DOWN_AFTER, MAX_JOINS};
+pub use self::reload::Reloader;
 use crate::policy::Policy;
 use crate::quota::Quotas;
+use crate::limits::{DOWN_AFTER, MAX_ALLOWED_PREFIXES, MAX_JOINS};
 
 type RealNode = crate::node::Node<mapped_file::MappedFile, rds_sock::os::Mapping>;
 
@@ -57,8 +59,12 @@ pub struct Config {
     pub state_dir: Option<PathBuf>,
     /// What the users of this host may do.
     pub policy: Policy,
-    /// Allows an address other than loopback, though traffic is neither authenticated nor encrypted.
+    /// The cluster's keys. With them, the node talks only to hosts that have one, and encrypts.
+    pub keys: Option<Keyring>,
+    /// Allows an address other than loopback with no key, though traffic is neither authenticated nor encrypted.
     pub insecure: bool,
+    /// The only addresses that are heard, and that can be sent to. With none, all are.
+    pub allow: Vec<Prefix>,
     /// How long a peer that owes an answer, or is watched, may be silent before it is reported down.
     pub down_after: Duration,
     /// Members of the cluster to join, by name or address. One may be this host, or not be up yet,
@@ -83,7 +89,9 @@ impl Default for Config {
             socket: None,
             state_dir: None,
             policy: Policy::default(),
+            keys: None,
             insecure: false,
+            allow: Vec::new(),
             down_after: DOWN_AFTER,
             join: Vec::new(),
             cluster: None,
@@ -101,8 +109,13 @@ impl Config {
         all.map(IpAddr::to_canonical).collect()
     }
 
-    fn check(&self) -> Result<(), Error> {
-        network::check_addrs(&self.addrs(), self.insecure)?;
+    /// Finds the faults that can be found without taking an address or touching a file.
+    pub fn check(&self) -> Result<(), Error> {
+        if self.insecure && self.keys.is_some() {
+            return Err(Error::new("--insecure contradicts the cluster key".into())
+                .hint_at("leave out --insecure: with a key, any address may be served"));
+        }
+        network::check_addrs(&self.addrs(), self.insecure || self.keys.is_some())?;
         if self.port == 0 {
             return Err(Error::new("the UDP port cannot be 0".into())
                 .hint_at("give every daemon of the cluster the same port, 16385 by default"));
@@ -114,7 +127,34 @@ impl Config {
             )));
         }
         self.policy.check().map_err(Error::new)?;
-        self.check_cluster(self.addr.to_canonical())
+        self.check_cluster(self.addr.to_canonical())?;
+        self.check_allow(self.addr.to_canonical())?;
+        self.peer_rules().map(drop)
+    }
+
+    fn check_allow(&self, addr: IpAddr) -> Result<(), Error> {
+        if self.allow.len() > MAX_ALLOWED_PREFIXES {
+            return Err(Error::new(format!(
+                "{} prefixes to allow are over the limit of {MAX_ALLOWED_PREFIXES}",
+                self.allow.len()
+            ))
+            .hint_at("give blocks, such as 10.1.0.0/16, in place of single hosts"));
+        }
+        if let Some(prefix) = (self.allow.iter()).find(|it| it.is_ipv4() != addr.is_ipv4()) {
+            return Err(Error::new(format!(
+                "--allow {prefix} and this node's address {addr} are of different IP versions"
+            ))
+            .hint_at("give --allow in the IP version of --addr"));
+        }
+        let allowed = AllowList::new(&self.allow);
+        let mut seeds = self.join.iter().filter_map(|host| resolver::literal(host));
+        match seeds.find(|&seed| !self.addrs().contains(&seed) && !allowed.allows(seed)) {
+            Some(seed) => Err(
+                Error::new(format!("cannot join {seed}: it is outside --allow"))
+                    .hint_at("allow every address of every member of the cluster"),
+            ),
+            None => Ok(()),
+        }
     }
 
     fn check_cluster(&self, addr: IpAddr) -> Result<(), Error> {

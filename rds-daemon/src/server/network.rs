@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
-use rds_ib::{BindError, PeerRules, RoutingHca, SoftHca, Time, UdpLink, VerbsError};
+use rds_ib::{BindError, Keyring, PeerRules, RoutingHca, SoftHca, Time, UdpLink, VerbsError};
 use rds_proto::cluster::MAX_PORTS;
 use rustix::io::Errno;
 use rustix::net::netlink::SocketAddrNetlink;
@@ -24,7 +24,7 @@ const NETLINK_GROUPS: u32 = 0x1 | 0x10 | 0x100;
 const LINK_EVENTS_PER_TURN: usize = 1_024;
 
 /// Refuses addresses that one node cannot have together. The first is its identity.
-pub(super) fn check_addrs(addrs: &[IpAddr], insecure: bool) -> Result<(), Error> {
+pub(super) fn check_addrs(addrs: &[IpAddr], may_leave_loopback: bool) -> Result<(), Error> {
     if addrs.len() > MAX_PORTS {
         let count = addrs.len();
         return Err(Error::new(format!(
@@ -41,9 +41,9 @@ pub(super) fn check_addrs(addrs: &[IpAddr], insecure: bool) -> Result<(), Error>
                 ),
             );
         }
-        if !addr.is_loopback() && !insecure {
+        if !addr.is_loopback() && !may_leave_loopback {
             return Err(Error::new(format!("{addr} is not a loopback address, and traffic on it would be neither authenticated nor encrypted"))
-                .hint_at("on a network that you trust, add --insecure"));
+                .hint_at("make a cluster key with `rds-cli keygen FILE`, and give it to every daemon with --key-file FILE; or, on a network that you trust, add --insecure"));
         }
         if addrs[..index].contains(&addr) {
             return Err(Error::new(format!("the address {addr} is given twice"))
@@ -67,8 +67,13 @@ pub(super) fn check_addrs(addrs: &[IpAddr], insecure: bool) -> Result<(), Error>
 
 /// Binds every address. While the host has one of them, the others may come later: a daemon must
 /// be able to start with a link down.
-pub(super) fn bind(addrs: &[SocketAddr], peers: PeerRules, seed: u64) -> Result<RoutingHca, Error> {
-    RoutingHca::bind(addrs, peers, None, seed).map_err(|error| match error {
+pub(super) fn bind(
+    addrs: &[SocketAddr],
+    peers: PeerRules,
+    keys: Option<Keyring>,
+    seed: u64,
+) -> Result<RoutingHca, Error> {
+    RoutingHca::bind(addrs, peers, keys, seed).map_err(|error| match error {
         BindError::Port {
             protocol,
             address,

@@ -6,7 +6,8 @@
 use std::net::IpAddr;
 
 use rds_ib::{
-    ChannelId, CloseReason, Endpoint, Hca, PrivateData, ServiceId, Time, rds_open_rc_channel,
+    AllowList, ChannelId, CloseReason, Endpoint, Hca, KeyFault, OpenError, PrivateData, ServiceId,
+    Time, rds_open_rc_channel,
 };
 use rds_proto::codec::Field;
 use rds_proto::datagram::Refusal;
@@ -325,6 +326,9 @@ impl Sessions {
             None if matches!(failure, Failure::Open(_)) => {}
             None => return,
         }
+        if let Failure::Open(OpenError::NotAllowed { remote }) = failure {
+            host.refuse_all(remote, Refusal::HostNotAllowed);
+        }
 
         session.redial_at = host.now
             + session
@@ -348,7 +352,13 @@ impl Sessions {
             .as_ref()
             .is_some_and(|last| last.to_string() == failure.to_string());
         if !repeated && host.may_log() {
-            tracing::info!(peer = %session.stream.peer(), "connection ended: {failure}");
+            let peer = session.stream.peer();
+            match failure {
+                Failure::Channel(CloseReason::Key(fault)) if fault != KeyFault::Removed => {
+                    tracing::warn!(%peer, "cannot connect: {fault}")
+                }
+                _ => tracing::info!(%peer, "connection ended: {failure}"),
+            }
         }
         session.last_failure = Some(failure);
     }
@@ -368,6 +378,26 @@ impl Sessions {
 
     fn keys(&self) -> Vec<SessionKey> {
         self.table.iter().map(|(key, _)| SessionKey(key)).collect()
+    }
+
+    /// Ends the connections with hosts outside `allowed`, and refuses what waits for those.
+    pub fn hang_up_outside<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+        allowed: &AllowList,
+    ) {
+        for key in self.keys() {
+            let session = &self.table[key.0];
+            let remote = session.stream.peer();
+            if session.connection.is_some() && !allowed.allows(remote) {
+                self.fail(host, key, OpenError::NotAllowed { remote }.into());
+            }
+        }
+        let is_outside = |_: &_, channel: &mut _| matches!(*channel, ChannelUse::Offered { peer, .. } if !allowed.allows(peer));
+        let first = self.doomed.len();
+        (self.doomed).extend(self.channels.extract_if(is_outside).map(|(id, _)| id));
+        // The order of a hash map must not reach behaviour.
+        self.doomed[first..].sort_unstable();
     }
 
     /// Ends every connection, so that peers need not find out by silence.

@@ -277,6 +277,7 @@ impl Sessions {
         &self,
         host: &Host<M, R>,
         hca: &impl Hca,
+        rules: &PeerRules,
     ) -> Vec<SessionInfo> {
         let queued = host.flows.queued_by_host();
         let describe = |session: &Session| {
@@ -284,6 +285,7 @@ impl Sessions {
             let stats = connection
                 .and_then(|connection| hca.channel_stats(connection.data.id?))
                 .unwrap_or_default();
+            let hint = connection.and_then(|connection| hca.key_hint(connection.data.id?));
             let saved = &session.stream.saved;
             SessionInfo {
                 peer: saved.peer,
@@ -293,6 +295,8 @@ impl Sessions {
                     None if session.needed_since(host).is_none() => SessionState::Idle,
                     _ => SessionState::Connecting,
                 },
+                transport: rules.transport(saved.peer).to_string(),
+                key: stats.key.map(|key| key.0),
                 connections: session.connections,
                 mtu: stats.mtu,
                 round_trip_us: stats.round_trip.as_micros() as u64,
@@ -301,7 +305,8 @@ impl Sessions {
                 queued_bytes: queued.get(&saved.peer).copied().unwrap_or(0),
                 sent_bytes: saved.sent,
                 received_bytes: saved.received,
-                last_error: session.last_failure.as_ref().map(Failure::to_string),
+                last_error: (hint.map(|fault| fault.to_string()))
+                    .or_else(|| session.last_failure.as_ref().map(Failure::to_string)),
             }
         };
         self.table

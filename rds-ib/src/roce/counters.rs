@@ -37,6 +37,8 @@ counters! {
         unsent_socket_error,
     }
     drops {
+        /// From outside the allow-list.
+        NotAllowed => dropped_not_allowed,
         Malformed => dropped_malformed,
         BadCrc => dropped_bad_crc,
         /// Of another service than RC, such as a congestion notification.

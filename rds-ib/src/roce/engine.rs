@@ -13,13 +13,14 @@ use super::rc::{QueuePair, Refusal};
 use super::table::Table;
 use crate::common::retry::StrayAllowance;
 use crate::link::Routes;
-use crate::{Carrier, ChannelId, Event, PeerRules, ServiceId, Time};
+use crate::{AllowList, Carrier, ChannelId, Event, PeerRules, ServiceId, Time};
 
 #[derive(Debug)]
 pub struct Engine {
     pub local: IpAddr,
     pub guid: u64,
     pub rules: PeerRules,
+    pub allowed: AllowList,
     pub services: Vec<ServiceId>,
     pub random: fastrand::Rng,
     pub table: Table,
@@ -44,6 +45,7 @@ impl Engine {
             // it is locally administered.
             guid: random.u64(..) >> 8 | 0x02 << 56,
             rules,
+            allowed: AllowList::default(),
             services: Vec::new(),
             lookups: Lookups::new(&mut random),
             random,
@@ -82,6 +84,9 @@ impl Engine {
         bytes: &[u8],
         routes: &dyn Routes,
     ) -> Result<(), DropReason> {
+        if !self.allowed.allows(from.ip()) {
+            return Err(DropReason::NotAllowed);
+        }
         let packet = StandardPacket::parse(bytes).map_err(|error| match error {
             ParseError::Opcode(_) => DropReason::UnsupportedOpcode,
             _ => DropReason::Malformed,

@@ -26,6 +26,7 @@ use crate::hca::only_path;
 use crate::limits::{
     MAX_TIMERS_PER_TURN, RECEIVE_RETRY, REORDER_POOL_BYTES, SEND_POOL_BYTES, TURN_BYTES,
 };
+use crate::prefix::{AllowList, Screened};
 use crate::time::earlier;
 use crate::{
     ChannelId, ChannelStats, CloseReason, Endpoint, Event, Hca, Inquirer, Link, LookupData,
@@ -130,6 +131,12 @@ impl<L: Link> RoceHca<L> {
     fn transmit(&mut self) {
         let resources = &mut self.engine.resources;
         (resources.outbox).transmit(&mut self.link, &mut resources.counters);
+    }
+}
+
+impl<L: Link> Screened for RoceHca<L> {
+    fn set_allow_list(&mut self, allowed: AllowList) {
+        self.engine.allowed = allowed;
     }
 }
 

@@ -52,6 +52,8 @@ counters! {
         unsent_backlog,
     }
     drops {
+        /// From outside the allow-list.
+        NotAllowed => dropped_not_allowed,
         Malformed => dropped_malformed,
         /// Damaged, or of an earlier channel with the same queue pair number.
         BadCrc => dropped_bad_crc,

@@ -21,8 +21,8 @@ use crate::limits::{ACK_ALONG_BYTES, BUSY_TURN_BYTES, COMPLETION_QUEUE_ENTRIES};
 use crate::link::header_bytes;
 use crate::time::earlier;
 use crate::{
-    ChannelId, CloseReason, Entropy, Keyring, PeerRules, PrivateData, Routes, SendStatus,
-    ServiceId, Time,
+    AllowList, ChannelId, CloseReason, Entropy, Keyring, PeerRules, PrivateData, Routes,
+    SendStatus, ServiceId, Time,
 };
 
 /// The most that one packet or timer completes: a channel closed or established, and one more.
@@ -48,6 +48,7 @@ pub struct Engine {
     pub(super) random: fastrand::Rng,
     pub(super) services: Vec<ServiceId>,
     pub(super) rules: PeerRules,
+    pub(super) allowed: AllowList,
     pub(super) keys: Option<Keyring>,
     pub(super) entropy: Entropy,
     pub(super) cookies: Cookies,
@@ -81,6 +82,7 @@ impl Engine {
             random,
             services: Vec::new(),
             rules: PeerRules::default(),
+            allowed: AllowList::default(),
             keys: None,
             cookies: Cookies::new(&mut entropy),
             entropy,

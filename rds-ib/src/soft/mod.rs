@@ -19,7 +19,7 @@ use std::time::Duration;
 use rds_proto::cluster::{MAX_PORTS, PathEntry};
 
 use self::channel::State;
-use self::counters::Counters;
+use self::counters::{Counters, DropReason};
 use self::engine::{Completion, Engine};
 use self::migration::Order;
 use self::outbox::Outbox;
@@ -28,10 +28,12 @@ pub(crate) use self::secrets::Addressing;
 use crate::common::pool::{Pool, Span};
 use crate::crypto::Cookies;
 use crate::limits::{MAX_TIMERS_PER_TURN, RECEIVE_RETRY, REORDER_POOL_BYTES, SEND_POOL_BYTES};
+use crate::prefix::{AllowList, Screened};
 use crate::time::earlier;
 use crate::{
-    AlternatePath, ChannelId, ChannelStats, Endpoint, Entropy, Event, Hca, Inquirer, Keyring, Link,
-    LookupData, LookupId, OpenError, PathInfo, PeerRules, PrivateData, SendStatus, ServiceId, Time,
+    AlternatePath, ChannelId, ChannelStats, Endpoint, Entropy, Event, Hca, Inquirer, KeyFault,
+    Keyring, Link, LookupData, LookupId, OpenError, PathInfo, PeerRules, PrivateData, SendStatus,
+    ServiceId, Time,
 };
 
 /// What all queue pairs share.
@@ -155,6 +157,7 @@ impl<L: Link> SoftHca<L> {
                 }
                 engine.resources.counters.packets_received += 1;
                 let outcome = match engine.keys {
+                    _ if !engine.allowed.allows(arrival.from.ip()) => Err(DropReason::NotAllowed),
                     None => engine.on_packet(now, index, &arrival, start..end, &self.link),
                     Some(_) => engine.on_sealed_packet(now, &mut self.link, index, start..end),
                 };
@@ -181,6 +184,12 @@ impl<L: Link> SoftHca<L> {
         while let Some(id) = self.engine.resources.outbox.take_refused() {
             self.engine.order(now, id, Order::Search);
         }
+    }
+}
+
+impl<L: Link> Screened for SoftHca<L> {
+    fn set_allow_list(&mut self, allowed: AllowList) {
+        self.engine.allowed = allowed;
     }
 }
 
@@ -383,6 +392,10 @@ impl<L: Link> Hca for SoftHca<L> {
             }),
             _ => None,
         }
+    }
+
+    fn key_hint(&self, channel: ChannelId) -> Option<KeyFault> {
+        self.engine.channels.get(channel)?.secrets.as_ref()?.hint
     }
 
     fn counters(&self, visit: &mut dyn FnMut(&'static str, u64)) {

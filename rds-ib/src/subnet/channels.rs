@@ -13,7 +13,10 @@ use super::links::Origin;
 use super::replica::Replica;
 use super::wire::{Message, Reply, Request};
 use super::{SERVICE, Subnet};
-use crate::{ChannelId, CloseReason, Endpoint, Hca, PrivateData, Time, rds_open_rc_channel};
+use crate::{
+    AllowList, ChannelId, CloseReason, Endpoint, Hca, KeyFault, OpenError, PrivateData, Time,
+    rds_open_rc_channel,
+};
 
 impl Subnet {
     /// Whether the channel's events are for the subnet.
@@ -85,6 +88,14 @@ impl Subnet {
                 self.contacts.rest(remote, now + self.timing.down_after());
             }
             _ => self.note_failure(now, remote, self.greeting.failure(reason)),
+        }
+    }
+
+    /// Closes the channels with hosts outside `allowed`.
+    pub fn hang_up_outside(&mut self, now: Time, allowed: &AllowList) {
+        for channel in self.links.select(|link| !allowed.allows(link.remote)) {
+            self.wake_at(now);
+            self.hang_up(now, channel);
         }
     }
 
@@ -241,6 +252,7 @@ impl Subnet {
                 self.links.insert(now, channel, host, Origin::Dialled);
                 self.send(channel, &Message::Poll(self.sm_info()));
             }
+            Err(OpenError::NotAllowed { .. }) => self.note_failure(now, host, Failure::NotAllowed),
             Err(_) => self.note_failure(now, host, Failure::NoRoute),
         }
     }
@@ -283,6 +295,9 @@ impl Subnet {
         match failure {
             Failure::Silent => return,
             Failure::OtherCluster | Failure::OtherVersion => self.note_stranger(now, host, failure),
+            // That is how a rotation ends, and the next call uses the other key.
+            Failure::Key(KeyFault::Removed) => return self.contacts.set_failure(host, None),
+            Failure::Key(_) => self.warn_of(now, host, failure),
             _ => {}
         }
         self.contacts.rest(host, now + self.timing.beats(4));
@@ -293,6 +308,10 @@ impl Subnet {
             Failure::OtherCluster => self.counters.other_cluster += 1,
             _ => self.counters.other_version += 1,
         }
+        self.warn_of(now, host, failure);
+    }
+
+    fn warn_of(&mut self, now: Time, host: IpAddr, failure: Failure) {
         if self.next_warning_at <= now {
             self.next_warning_at = now + WARNING_INTERVAL;
             tracing::warn!("cannot be in one cluster with {host}, which {failure}");

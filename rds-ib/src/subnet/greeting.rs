@@ -5,7 +5,7 @@ use std::fmt;
 use rds_proto::cluster::ClusterKey;
 use rds_proto::codec::Field;
 
-use crate::{CloseReason, PrivateData};
+use crate::{CloseReason, KeyFault, PrivateData};
 
 const VERSION: u8 = 1;
 
@@ -43,6 +43,7 @@ impl Greeting {
             CloseReason::Rejected(theirs) => self.objection(&theirs).unwrap_or(Failure::Refuses),
             CloseReason::VersionMismatch { .. } => Failure::OtherVersion,
             CloseReason::Refused(_) => Failure::Refuses,
+            CloseReason::Key(fault) => Failure::Key(fault),
             _ => Failure::Silent,
         }
     }
@@ -53,7 +54,9 @@ impl Greeting {
 pub enum Failure {
     Silent,
     NoRoute,
+    NotAllowed,
     Refuses,
+    Key(KeyFault),
     OtherCluster,
     OtherVersion,
     Masterless,
@@ -66,6 +69,8 @@ impl fmt::Display for Failure {
         f.write_str(match self {
             Self::Silent => "does not answer",
             Self::NoRoute => "has no route from here, or is a kernel by the peer rules",
+            Self::NotAllowed => "is outside this host's --allow",
+            Self::Key(fault) => return write!(f, "cannot be talked to ({fault})"),
             Self::Refuses => "refuses the connection",
             Self::OtherCluster => "is of another cluster",
             Self::OtherVersion => "speaks another version",

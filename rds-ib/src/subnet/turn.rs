@@ -153,6 +153,9 @@ impl Subnet {
             now - link.heard_at >= self.timing.down_after()
                 || (is_swamped && link.origin == Origin::Dialled)
         }) {
+            if let Some((link, fault)) = self.links.get(channel).zip(hca.key_hint(channel)) {
+                self.note_failure(now, link.remote, Failure::Key(fault));
+            }
             self.hang_up(now, channel);
         }
         // A node with a master dials nobody, so it leaves it to the master to look for its seeds.

@@ -27,6 +27,7 @@ counters! {
     handshakes_timed_out,
     half_open_displaced,
     accept_errors,
+    refused_not_allowed,
     refused_other_transport,
     refused_over_limit,
     lookups_sent,

@@ -67,6 +67,10 @@ impl TcpHca {
     }
 
     fn admit(&mut self, now: Time, socket: Socket, peer: IpAddr, port: u16) {
+        if !self.allowed.allows(peer) {
+            self.counters.refused_not_allowed += 1;
+            return;
+        }
         let transport = self.rules.transport(peer);
         let is_raw = transport.is_linux();
         let is_served = match transport {

@@ -36,6 +36,7 @@ use self::wire::Frame;
 use crate::hca::only_path;
 use crate::limits::{MAX_DEFERRAL, RAW_MESSAGE_BYTES, TCP_LOG_INTERVAL, TCP_STEPS_PER_TURN};
 use crate::link::{self, sys};
+use crate::prefix::{AllowList, Screened};
 use crate::time::earlier;
 use crate::{
     ChannelId, ChannelStats, CloseReason, Endpoint, Entropy, Event, Hca, Inquirer, Keyring,
@@ -54,6 +55,7 @@ pub struct TcpHca {
     rules: PeerRules,
     keys: Option<Keyring>,
     entropy: Entropy,
+    allowed: AllowList,
     services: Vec<ServiceId>,
     poll: Poll,
     readiness: Option<Events>,
@@ -101,6 +103,7 @@ impl TcpHca {
             rules,
             keys: None,
             entropy: Entropy::system(),
+            allowed: AllowList::default(),
             services: Vec::new(),
             poll,
             readiness: Some(Events::with_capacity(TCP_STEPS_PER_TURN)),
@@ -161,6 +164,12 @@ impl TcpHca {
                 return Some(event);
             }
         }
+    }
+}
+
+impl Screened for TcpHca {
+    fn set_allow_list(&mut self, allowed: AllowList) {
+        self.allowed = allowed;
     }
 }
 

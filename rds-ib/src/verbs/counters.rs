@@ -13,6 +13,7 @@ crate::common::counters::counters! {
         retries_exceeded,
         oversized_messages,
         queue_pair_errors,
+        refused_not_allowed,
         refused_other_transport,
         refused_over_limit,
         listen_errors,

@@ -98,6 +98,10 @@ impl VerbsHca {
             self.counters.refused_other_transport += 1;
             return;
         };
+        if !self.allowed.allows(remote) {
+            self.counters.refused_not_allowed += 1;
+            return;
+        }
         if space == Space::Lookups {
             return self.on_inquiry(request, remote, service, data);
         }

@@ -30,6 +30,7 @@ use self::lookup::{Inquiry, Lookup};
 use self::sys::{Arrival, Completion, Manager};
 use crate::hca::only_path;
 use crate::limits::*;
+use crate::prefix::{AllowList, Screened};
 use crate::time::earlier;
 use crate::{
     Carrier, ChannelId, ChannelStats, Endpoint, Event, Hca, Inquirer, LookupData, LookupId,
@@ -52,6 +53,7 @@ enum Pending {
 pub struct VerbsHca {
     local: IpAddr,
     rules: PeerRules,
+    allowed: AllowList,
     /// Numbers channels, lookups and listeners, and is the tag of their ids.
     last_serial: u64,
     channels: BTreeMap<ChannelId, Channel>,
@@ -86,6 +88,7 @@ impl VerbsHca {
         let mut hca = Self {
             local,
             rules,
+            allowed: AllowList::default(),
             last_serial: 0,
             channels: BTreeMap::new(),
             by_queue_pair: HashMap::new(),
@@ -147,6 +150,12 @@ impl VerbsHca {
         self.expire_channels(now);
         self.expire_lookups(now);
         self.sweep_at = (self.sweep_at).map(|at| at.max(now + VERBS_SWEEP_INTERVAL));
+    }
+}
+
+impl Screened for VerbsHca {
+    fn set_allow_list(&mut self, allowed: AllowList) {
+        self.allowed = allowed;
     }
 }
 

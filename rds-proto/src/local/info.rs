@@ -12,6 +12,8 @@ pub struct Info {
     pub addr: SocketAddr,
     pub version: String,
     pub incarnation: u64,
+    /// The fingerprints of its cluster keys, the preferred one first.
+    pub keys: Vec<u32>,
     pub store_used_bytes: u64,
     pub store_capacity_bytes: u64,
     /// By port.
@@ -54,6 +56,10 @@ pub enum SessionState {
 pub struct SessionInfo {
     pub peer: IpAddr,
     pub state: SessionState,
+    /// As a peer rule names it.
+    pub transport: String,
+    /// The fingerprint of the cluster key that the peer proved on the present data channel.
+    pub key: Option<u32>,
     /// How many times its channels have come up.
     pub connections: u64,
     /// The next four are those of the present data channel, or zero.

@@ -177,6 +177,9 @@ impl Engine {
         request: &LookupRequest,
     ) -> Result<(), DropReason> {
         let asker = received.sender().unwrap_or(received.way.remote.ip());
+        if !self.allowed.allows(asker) {
+            return Err(DropReason::NotAllowed);
+        }
         if self.rules.transport(asker) != Transport::Udp {
             return Err(DropReason::OtherTransport);
         }

@@ -44,6 +44,9 @@ impl Engine {
         if message.local_id == 0 || !ports.contains(&node) {
             return Err(DropReason::Malformed);
         }
+        if !self.allowed.allows(node) {
+            return Err(DropReason::NotAllowed);
+        }
         if self.rules.transport(node) != Transport::Udp {
             return Err(DropReason::OtherTransport);
         }
