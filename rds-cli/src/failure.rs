@@ -80,6 +80,16 @@ impl Failure {
         self
     }
 
+    /// All of it on one line, for a log.
+    pub fn to_line(&self) -> String {
+        let parts = [&self.error].into_iter().chain(&self.causes);
+        let mut line = Vec::from_iter(parts.map(String::as_str)).join(": ");
+        if let Some(hint) = &self.hint {
+            let _ = write!(line, "; {hint}");
+        }
+        printable(&line)
+    }
+
     fn to_text(&self) -> String {
         let mut lines = format!("error: {}", printable(&self.error));
         let causes = self.causes.iter().map(|cause| ("caused by", cause));

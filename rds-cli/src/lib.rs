@@ -5,9 +5,12 @@ mod commands;
 mod daemon;
 mod endpoint;
 mod failure;
+mod key_file;
+mod limits;
 mod output;
 mod table;
 mod text;
+mod trusted_file;
 mod units;
 mod wait;
 
@@ -37,8 +40,5 @@ pub fn cli_main() -> ExitCode {
 
 /// Runs `rdsd` on the arguments of this process.
 pub fn daemon_main() -> ExitCode {
-    let outcome = daemon::Args::parse()
-        .start()
-        .and_then(|daemon| Ok(daemon.run()?));
-    failure::conclude(outcome, Format::Text)
+    failure::conclude(daemon::Args::parse().run(), Format::Text)
 }

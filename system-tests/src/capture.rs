@@ -64,6 +64,11 @@ impl Capture {
             .collect()
     }
 
+    /// Whether `text` is anywhere in what was recorded.
+    pub fn shows(&self, text: &str) -> bool {
+        self.count(&format!("frame contains {text:?}")) > 0
+    }
+
     pub fn count(&self, filter: &str) -> usize {
         self.values(filter, "frame.number").len()
     }

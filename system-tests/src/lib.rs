@@ -25,11 +25,13 @@ mod capture;
 mod cluster;
 mod exchange;
 mod fault;
+mod keys;
 mod lab;
 mod network;
 mod node;
 mod process;
 mod stream;
+mod tap;
 
 use std::time::{Duration, Instant};
 
@@ -38,11 +40,13 @@ pub use crate::capture::Capture;
 pub use crate::cluster::wait_for_cluster;
 pub use crate::exchange::{Datagrams, Turn, exchange};
 pub use crate::fault::{Direction, Filter, LinkDown, Tmpfs};
+pub use crate::keys::KeyFile;
 pub use crate::lab::{Guest, GuestNode, GuestSocket, Lab, Side, Stack, Station};
 pub use crate::network::{Family, Host, Network};
 pub use crate::node::{Node, random_loopback};
 pub use crate::process::{Finished, Process, Signal, Usage, run};
 pub use crate::stream::{Sink, Sizes, Source, Stream};
+pub use crate::tap::{Player, Tap};
 
 /// How long anything may take. Only a failing test waits this long, so it can be generous.
 pub const PATIENCE: Duration = Duration::from_secs(60);

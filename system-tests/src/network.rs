@@ -2,10 +2,14 @@
 //! to the machine's network, and no packet can leave for it.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::net::{IpAddr, Ipv6Addr};
+use std::os::fd::AsFd;
 use std::process::Command;
+use std::thread;
 use std::time::Duration;
 
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use tempfile::TempDir;
 
 use crate::{Binaries, Node, Process, run, wait_until};
@@ -233,6 +237,16 @@ impl Host {
     /// `program`, to be run on this host. `ip` becomes the program, so the pid is the program's.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         command_in(&self.namespace, program)
+    }
+
+    /// Calls `open` on this host. A socket that it makes stays there.
+    pub fn within<T: Send>(&self, open: impl FnOnce() -> T + Send) -> T {
+        let namespace = File::open(format!("/run/netns/{}", self.namespace)).unwrap();
+        let enter = || {
+            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
+            open()
+        };
+        thread::scope(|scope| scope.spawn(enter).join().unwrap())
     }
 
     /// Runs `ip` with `args` on this host, and returns what it printed.

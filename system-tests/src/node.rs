@@ -12,7 +12,7 @@ use rds_sock::{DaemonClient, RdsSocket};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Binaries, Host, Process, run};
+use crate::{Binaries, Host, KeyFile, Process, Signal, run};
 
 /// An address that neither a parallel test nor the user's own daemon has.
 pub fn random_loopback() -> IpAddr {
@@ -60,6 +60,17 @@ impl Node {
     /// Like `on_host`, with more arguments.
     pub fn on_host_with(binaries: &Binaries, host: &Host, extra_args: &[&str]) -> Self {
         let args = [&["--insecure"], extra_args].concat();
+        Self::start(binaries, host.addr, Some(host), None, &args)
+    }
+
+    /// Like `on_host_with`, with a cluster key in place of `--insecure`.
+    pub fn on_host_keyed(
+        binaries: &Binaries,
+        host: &Host,
+        keys: &KeyFile,
+        extra_args: &[&str],
+    ) -> Self {
+        let args = [&keys.args(), extra_args].concat();
         Self::start(binaries, host.addr, Some(host), None, &args)
     }
 
@@ -112,6 +123,27 @@ impl Node {
         self.daemon = self.setup.launch();
         self.daemon
             .wait_until("exec", |daemon| daemon.program() == "rdsd");
+    }
+
+    /// Sends SIGHUP, and returns the line in which the log gives the outcome.
+    #[track_caller]
+    pub fn try_reload(&mut self) -> String {
+        let before = self.daemon.stderr().len();
+        let outcome = |daemon: &Process| {
+            let log = daemon.stderr();
+            let mut lines = log[before..].split_inclusive('\n');
+            let line = lines.find(|line| line.contains(" reloaded") && line.ends_with('\n'));
+            line.map(String::from)
+        };
+        self.daemon.signal(Signal::HUP);
+        (self.daemon).wait_until("a reload", |daemon| outcome(daemon).is_some());
+        outcome(&self.daemon).unwrap()
+    }
+
+    #[track_caller]
+    pub fn reload(&mut self) {
+        let outcome = self.try_reload();
+        assert!(!outcome.contains("not reloaded"), "{outcome}");
     }
 
     pub fn is_ready(&self) -> bool {

@@ -159,6 +159,12 @@ impl Process {
         status_field(&status, "VmHWM:").unwrap() << 10
     }
 
+    /// The memory that it has resident now, less files and shared mappings.
+    pub fn private_resident_bytes(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        status_field(&status, "RssAnon:").unwrap() << 10
+    }
+
     /// The processes that it has started and not yet reaped.
     pub fn children(&self) -> Vec<u32> {
         let is_child = |pid: &u32| {

@@ -4,11 +4,13 @@ mod bench;
 mod cluster;
 mod demo;
 mod info;
+mod keygen;
 mod limits;
 mod names;
 mod ping;
 mod recv;
 mod send;
+mod session_trouble;
 mod watch;
 
 use std::path::PathBuf;
@@ -65,6 +67,8 @@ enum Command {
     /// Measure throughput and latency
     #[command(subcommand)]
     Bench(bench::Command),
+    /// Make a cluster key, or take a step in replacing one
+    Keygen(keygen::Args),
     /// Start two daemons on loopback, measure them, put them through faults, and clean up
     Demo,
     #[command(name = demo::DAEMON_COMMAND, hide = true)]
@@ -89,6 +93,7 @@ impl Cli {
             Command::Groups => cluster::groups(globals),
             Command::Watch(args) => watch::run(args, globals),
             Command::Bench(command) => bench::run(command, globals),
+            Command::Keygen(args) => keygen::run(args, globals.format()),
             Command::Demo => demo::run(globals.format()),
             Command::DemoDaemon(args) => demo::run_daemon(args),
         }

@@ -3,13 +3,14 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use humantime::format_duration;
 use rds_sock::{MAX_DATAGRAM_BYTES, RdsSocket};
 use serde::Serialize;
 
-use super::Globals;
+use super::{Globals, session_trouble};
 use crate::absence::Absence;
 use crate::endpoint::Host;
 use crate::failure::{Failure, Result};
@@ -51,6 +52,7 @@ pub fn run(args: Args, globals: &Globals) -> Result<()> {
     let mut pinger = Pinger {
         socket,
         target,
+        daemon: globals.socket.clone(),
         format: globals.format(),
         buffer: vec![0; MAX_DATAGRAM_BYTES],
         unanswered: VecDeque::new(),
@@ -65,13 +67,12 @@ pub fn run(args: Args, globals: &Globals) -> Result<()> {
         return Err(pinger.absence.explain(Failure::new("timed out")));
     }
     if pinger.tally.answered == 0 {
-        return Err(pinger.absence.explain(
-            Failure::new(format!("no answer from {}", target.ip())).hint(
-                "check that rdsd runs there with that --addr and this host's --port, that the \
-                 two hosts' --peer rules match, and that no firewall is in the way; \
-                 `rds-cli info sessions` gives the last error",
-            ),
-        ));
+        let failure = Failure::new(format!("no answer from {}", target.ip())).hint(
+            "check that rdsd runs there with that --addr and this host's --port, that the two \
+             hosts' keys, --allow and --peer rules match, and that no firewall is in the way",
+        );
+        let failure = session_trouble::explain(failure, pinger.daemon.as_deref(), target.ip());
+        return Err(pinger.absence.explain(failure));
     }
     Ok(())
 }
@@ -79,6 +80,8 @@ pub fn run(args: Args, globals: &Globals) -> Result<()> {
 struct Pinger {
     socket: RdsSocket,
     target: SocketAddr,
+    /// The path of the daemon's socket, if the user gave one.
+    daemon: Option<PathBuf>,
     format: Format,
     buffer: Vec<u8>,
     /// When each was sent, oldest first. Answers are empty, but come in order.
@@ -126,6 +129,9 @@ impl Pinger {
             if wait::has_passed(remark_at) {
                 let (host, timeout) = (self.target.ip(), format_duration(args.timeout));
                 notice(format_args!("waiting for {host}: no answer in {timeout}"));
+                if let Some(trouble) = session_trouble::ask(self.daemon.as_deref(), host) {
+                    notice(trouble);
+                }
                 said_waiting = true;
             }
             let act_at = if may_send {

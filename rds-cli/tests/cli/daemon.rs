@@ -91,10 +91,13 @@ fn address_of_no_local_interface_is_named() {
 }
 
 #[test]
-fn address_beyond_loopback_needs_insecure() {
+fn address_beyond_loopback_needs_a_key_or_insecure() {
     run(&mut rdsd(&directory(), &["--addr", "192.0.2.77"]))
         .exits(1)
-        .says(&["--insecure"]);
+        .says(&[
+            "hint: make a cluster key with `rds-cli keygen",
+            "--insecure",
+        ]);
 }
 
 #[test]

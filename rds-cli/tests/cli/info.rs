@@ -26,7 +26,7 @@ fn json_has_the_documented_fields() {
     let info = b.info();
     assert_eq!(
         keys(&info),
-        "addr counters hidden_sockets incarnation port sessions sockets store_capacity_bytes \
+        "addr counters hidden_sockets incarnation keys port sessions sockets store_capacity_bytes \
          store_used_bytes version"
     );
     assert_eq!(
@@ -53,8 +53,8 @@ fn json_has_the_documented_fields() {
     let session = &topic("sessions")[0];
     assert_eq!(
         keys(session),
-        "connections last_error mtu peer queued_bytes received_bytes retransmissions rtt_us \
-         sent_bytes state window_bytes"
+        "connections key last_error mtu peer queued_bytes received_bytes retransmissions rtt_us \
+         sent_bytes state transport window_bytes"
     );
     assert_eq!(
         (&session["peer"], &session["state"]),
@@ -86,7 +86,7 @@ fn text_has_a_table_for_each_topic_or_says_why_not() {
     for part in [
         &format!("on {}", b.addr()),
         "\n4000  open  ",
-        &format!("\n{}  up  ", a.addr()),
+        &format!("\n{}  up     udp        unauthenticated  ", a.addr()),
     ] {
         assert!(overview.contains(part), "no {part:?} in {overview}");
     }

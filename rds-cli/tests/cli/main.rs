@@ -1,12 +1,16 @@
 //! Both binaries, run as a user runs them, on loopback addresses and with no privilege.
 
+mod allow;
 mod bench;
 mod cluster;
+mod config;
 mod daemon;
 mod demo;
 mod errors;
 mod groups;
 mod info;
+mod key_file;
+mod keys;
 mod ping;
 mod recv;
 mod restart;
@@ -14,11 +18,13 @@ mod send;
 mod services;
 
 use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
 use std::process::Command;
 use std::thread;
 
 use rds_sock::{MAX_DATAGRAM_BYTES, RdsSocket};
-use system_tests::{Binaries, Node, PATIENCE, random_loopback, wait_for_cluster};
+use system_tests::{Binaries, Finished, Node, PATIENCE, random_loopback, run, wait_for_cluster};
+use tempfile::NamedTempFile;
 
 fn binaries() -> Binaries {
     Binaries {
@@ -58,6 +64,30 @@ fn cli(args: &[&str]) -> Command {
         .env("RDS_SOCKET", "/nonexistent/rds.sock")
         .args(args);
     command
+}
+
+/// `rdsd --check`, which takes no address and no socket.
+fn check(args: &[&str]) -> Finished {
+    run(Command::new(binaries().rdsd).arg("--check").args(args))
+}
+
+/// A file that only its owner can write, whatever the umask.
+fn private_file(contents: impl AsRef<[u8]>) -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    std::fs::write(&file, contents).unwrap();
+    file
+}
+
+fn name_of(file: &impl AsRef<Path>) -> &str {
+    file.as_ref().to_str().unwrap()
+}
+
+/// Delivers a datagram from one node to the other.
+fn assert_reaches(from: &Node, to: &Node) {
+    let (sender, receiver) = (bind(from, 0), bind(to, 0));
+    sender.send_to(b"hello", receiver.local_addr()).unwrap();
+    sender.flush_timeout(PATIENCE).unwrap();
+    assert_eq!(receive(&receiver).0, b"hello");
 }
 
 fn bind(node: &Node, port: u16) -> RdsSocket {

@@ -48,8 +48,15 @@ pub fn run(args: Args, globals: &Globals) -> Result<()> {
 }
 
 fn overview(node: &Node) -> String {
+    let keys = match &node.keys[..] {
+        [] => "no key".into(),
+        [only] => format!("key {only}"),
+        [preferred, others @ ..] => {
+            format!("keys {preferred} (preferred) and {}", others.join(", "))
+        }
+    };
     let heading = format!(
-        "rdsd {} on {}, UDP port {}; store {} of {} used",
+        "rdsd {} on {}, UDP port {}; {keys}; store {} of {} used",
         printable(&node.version),
         node.addr,
         node.port,
@@ -102,6 +109,8 @@ fn sessions(sessions: &[Session]) -> String {
     let header = [
         "PEER",
         "STATE",
+        "TRANSPORT",
+        "KEY",
         "MTU",
         "RTT",
         "QUEUED",
@@ -115,6 +124,8 @@ fn sessions(sessions: &[Session]) -> String {
         [
             session.peer.to_string(),
             session.state.into(),
+            session.transport.clone(),
+            or_dash(session.key.as_ref()),
             or_dash((session.mtu != 0).then_some(session.mtu)),
             or_dash((session.rtt_us != 0).then_some(rtt)),
             bytes(session.queued_bytes),

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::net::IpAddr;
 
+use rds_ib::{KeyId, Transport};
 use rds_proto::local::{Info, SessionInfo, SessionState, SocketInfo};
 use serde::Serialize;
 
@@ -15,6 +16,8 @@ pub struct Node {
     pub version: String,
     /// In hexadecimal: many JSON readers round a 64-bit number.
     pub incarnation: String,
+    /// Fingerprints, the preferred one first.
+    pub keys: Vec<String>,
     pub store_used_bytes: u64,
     pub store_capacity_bytes: u64,
     pub sockets: Vec<Socket>,
@@ -40,6 +43,9 @@ pub struct Socket {
 pub struct Session {
     pub peer: IpAddr,
     pub state: &'static str,
+    pub transport: String,
+    /// A fingerprint or `unauthenticated`. Between connections, it may not be known.
+    pub key: Option<String>,
     pub connections: u64,
     pub mtu: u32,
     pub rtt_us: u64,
@@ -58,11 +64,20 @@ impl From<Info> for Node {
             port: info.addr.port(),
             version: info.version,
             incarnation: format!("{:016x}", info.incarnation),
+            keys: info
+                .keys
+                .iter()
+                .map(|&key| KeyId(key).to_string())
+                .collect(),
             store_used_bytes: info.store_used_bytes,
             store_capacity_bytes: info.store_capacity_bytes,
             sockets: info.sockets.into_iter().map(Socket::from).collect(),
             hidden_sockets: info.hidden_sockets,
-            sessions: info.sessions.into_iter().map(Session::from).collect(),
+            sessions: info
+                .sessions
+                .into_iter()
+                .map(|session| Session::new(session, !info.keys.is_empty()))
+                .collect(),
             counters: info
                 .counters
                 .into_iter()
@@ -94,8 +109,9 @@ impl From<SocketInfo> for Socket {
     }
 }
 
-impl From<SessionInfo> for Session {
-    fn from(session: SessionInfo) -> Self {
+impl Session {
+    fn new(session: SessionInfo, host_has_key: bool) -> Self {
+        let may_get_key = host_has_key && session.transport.parse().is_ok_and(Transport::carries_key);
         Self {
             peer: session.peer,
             state: match session.state {
@@ -103,6 +119,11 @@ impl From<SessionInfo> for Session {
                 SessionState::Connecting => "connecting",
                 SessionState::Up => "up",
                 SessionState::Down => "down",
+            },
+            transport: session.transport,
+            key: match session.key {
+                Some(key) => Some(KeyId(key).to_string()),
+                None => (!may_get_key).then(|| "unauthenticated".into()),
             },
             connections: session.connections,
             mtu: session.mtu,

@@ -52,6 +52,11 @@ impl Failures {
         self.is_fatal
     }
 
+    /// Whether any ran out of time.
+    pub fn has_overdue(&self) -> bool {
+        (self.kinds.iter()).any(|(first, _)| matches!(first.fate(), Fate::Expired | Fate::Unknown))
+    }
+
     pub fn explain(self, sent: u64, target: &Target) -> Failure {
         let sent = counted(sent, "datagram");
         let mut failure = Failure::new(match target {

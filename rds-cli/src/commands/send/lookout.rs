@@ -1,4 +1,5 @@
-//! Saying which members of a group a sender is waiting for. The socket knows only the group.
+//! Saying what a waiting sender's socket does not know: which members of a group are silent, or why
+//! a host cannot be reached.
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -9,32 +10,50 @@ use std::time::Duration;
 use rds_proto::local::SessionState;
 use rds_sock::{Cluster, DaemonClient, Group};
 
+use crate::commands::session_trouble;
 use crate::output::notice;
 
 const INTERVAL: Duration = Duration::from_millis(250);
+/// A reader that is behind gives nothing to say, so such a look is repeated ever more rarely.
+const LONGEST_INTERVAL: Duration = Duration::from_secs(8);
 
-/// Looks until it has named someone, or is dropped. It has a thread of its own because the master
+/// Looks until it has said something, or is dropped. It has a thread of its own because the master
 /// may be the host that is down, and then a question takes seconds.
 pub struct Lookout {
     _alive: mpsc::Sender<()>,
 }
 
 impl Lookout {
-    pub fn start(group: Group, daemon: Option<PathBuf>) -> Self {
+    pub fn for_group(group: Group, daemon: Option<PathBuf>) -> Self {
+        Self::start(INTERVAL, move || {
+            let hosts = silent_members(group, daemon.as_deref()).unwrap_or_default();
+            let remark = |host| {
+                format!(
+                    "waiting for {host} in group/{group}: it is down, and what was queued for it \
+                     stays queued"
+                )
+            };
+            hosts.iter().map(remark).collect()
+        })
+    }
+
+    pub fn for_host(host: IpAddr, daemon: Option<PathBuf>) -> Self {
+        Self::start(LONGEST_INTERVAL, move || {
+            Vec::from_iter(session_trouble::ask(daemon.as_deref(), host))
+        })
+    }
+
+    fn start(longest: Duration, look: impl Fn() -> Vec<String> + Send + 'static) -> Self {
         let (alive, dropped) = mpsc::channel();
         // It only adds a remark, so sending goes on without it.
         let _ = thread::Builder::new().spawn(move || {
-            while dropped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                let hosts = silent_members(group, daemon.as_deref()).unwrap_or_default();
-                for host in &hosts {
-                    notice(format_args!(
-                        "waiting for {host} in group/{group}: it is down, and what was queued \
-                         for it stays queued"
-                    ));
+            let mut interval = INTERVAL;
+            while dropped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
+                let remarks = look();
+                if !remarks.is_empty() {
+                    return remarks.iter().for_each(notice);
                 }
-                if !hosts.is_empty() {
-                    break;
-                }
+                interval = (2 * interval).min(longest);
             }
         });
         Self { _alive: alive }

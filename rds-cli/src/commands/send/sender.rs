@@ -3,7 +3,7 @@
 //! Whatever it waits for, it keeps reading its socket: reports, so that a refusal ends an endless
 //! input, and datagrams, so that a peer that answers is never blocked on us while we are on it.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -16,6 +16,7 @@ use super::answers::Answers;
 use super::failures::Failures;
 use super::lookout::Lookout;
 use crate::absence::Absence;
+use crate::commands::session_trouble;
 use crate::endpoint::Target;
 use crate::failure::{Failure, Result};
 use crate::output::{DatagramPrinter, notice};
@@ -106,7 +107,7 @@ impl Sender {
                 Err(error) => self.wait_out(error, *since.get_or_insert_with(Instant::now))?,
             }
         };
-        self.lookout = None;
+        self.lookout.take_if(|_| since.is_some());
         self.answers.expect_from(id.destination());
         self.sent += 1;
         self.sent_bytes += datagram.len() as u64;
@@ -165,6 +166,7 @@ impl Sender {
             let is_readable = wait::for_input(input, &self.socket, confirm_at)?;
             if wait::has_passed(confirm_at) && !self.confirm_within(Some(PATIENCE))? {
                 self.say_waiting();
+                self.look_out_for_host();
             }
             self.read_socket()?;
             if self.absence.has_lasted(self.timeout) && !self.confirm_within(Some(SLICE))? {
@@ -194,7 +196,12 @@ impl Sender {
                 // Those that got the datagrams may answer, but not every answer need come.
                 let _ = self.wait_for_answers(self.timeout.or(Some(VERDICT_GRACE)));
             }
-            return Err(self.failures.explain(self.sent, &self.target));
+            let stuck_at = self.awaited_host().filter(|_| self.failures.has_overdue());
+            let failure = self.failures.explain(self.sent, &self.target);
+            return Err(match stuck_at {
+                Some(host) => session_trouble::explain(failure, self.daemon.as_deref(), host),
+                None => failure,
+            });
         }
         if !confirmed {
             return Err(self.timed_out("delivery"));
@@ -307,7 +314,22 @@ impl Sender {
 
     fn look_out(&mut self) {
         if let (Target::Group(group), None) = (&self.target, &self.lookout) {
-            self.lookout = Some(Lookout::start(*group, self.daemon.clone()));
+            self.lookout = Some(Lookout::for_group(*group, self.daemon.clone()));
+        }
+        self.look_out_for_host();
+    }
+
+    fn look_out_for_host(&mut self) {
+        if let (Some(host), None) = (self.awaited_host(), &self.lookout) {
+            self.lookout = Some(Lookout::for_host(host, self.daemon.clone()));
+        }
+    }
+
+    fn awaited_host(&self) -> Option<IpAddr> {
+        match self.target {
+            Target::Addr(addr) => Some(addr.ip()),
+            Target::Service { .. } => self.awaited.map(|addr| addr.ip()),
+            Target::Group(_) => None,
         }
     }
 
