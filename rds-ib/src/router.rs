@@ -10,8 +10,8 @@ use std::time::Duration;
 use rds_proto::cluster::PathEntry;
 use rds_proto::roce;
 
-use crate::subnet;
 use crate::prefix::Screened;
+use crate::subnet;
 use crate::time::earlier;
 use crate::{
     AllowList, Carrier, ChannelId, ChannelStats, Endpoint, Entropy, Event, Hca, Inquirer, KeyFault,

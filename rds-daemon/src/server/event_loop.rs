@@ -172,6 +172,7 @@ impl Daemon {
         let allowed = AllowList::new(&config.allow);
         self.hca.set_allow_list(&allowed);
         self.node.set_allow_list(now(), allowed);
+        (self.socket_path).set_policy(now(), &mut self.node, &config.policy);
     }
 
     /// The Unix socket that clients attach to.

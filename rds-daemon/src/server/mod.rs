@@ -27,9 +27,9 @@ use rds_proto::cluster::{ClusterKey, Name};
 pub use self::error::Error;
 pub use self::event_loop::{Daemon, Stopper};
 pub use self::reload::Reloader;
+use crate::limits::{DOWN_AFTER, MAX_ALLOWED_PREFIXES, MAX_JOINS};
 use crate::policy::Policy;
 use crate::quota::Quotas;
-use crate::limits::{DOWN_AFTER, MAX_ALLOWED_PREFIXES, MAX_JOINS};
 
 type RealNode = crate::node::Node<mapped_file::MappedFile, rds_sock::os::Mapping>;
 

@@ -111,7 +111,8 @@ impl From<SocketInfo> for Socket {
 
 impl Session {
     fn new(session: SessionInfo, host_has_key: bool) -> Self {
-        let may_get_key = host_has_key && session.transport.parse().is_ok_and(Transport::carries_key);
+        let may_get_key =
+            host_has_key && session.transport.parse().is_ok_and(Transport::carries_key);
         Self {
             peer: session.peer,
             state: match session.state {

@@ -1,5 +1,6 @@
 //! The config file. `docs/config.md` is its manual.
 
+mod users;
 mod value;
 
 use std::net::IpAddr;
@@ -29,10 +30,18 @@ const TOP_KEYS: &[&str] = &[
     "cluster",
     "priority",
     "down-after",
+    "access",
+    "reserve",
+    "quota",
 ];
 
 /// A line that is added at the end of a file falls under its last heading.
-const HOMES: &[(&str, &[&str])] = &[("at the top, above the first [heading]", TOP_KEYS)];
+const HOMES: &[(&str, &[&str])] = &[
+    ("at the top, above the first [heading]", TOP_KEYS),
+    ("under [access]", users::ACCESS_KEYS),
+    ("under [[reserve]]", users::RESERVE_KEYS),
+    ("under [quota]", users::USER_QUOTA_KEYS),
+];
 
 /// The settings, and the key file that is still to be read.
 pub fn read(path: &Path, reader: Reader) -> Result<(Config, Option<PathBuf>)> {
@@ -61,6 +70,8 @@ fn parse(text: &str, directory: &Path) -> Result<(Config, Option<PathBuf>)> {
         let settings = settings(top, directory)?;
         let mut config = Config::default();
         settings.apply_to(&mut config);
+        config.policy = users::policy(top)?;
+        config.quotas = users::quotas(top)?;
         Ok((config, settings.key_file))
     };
     parse().map_err(|fault| fault.locate(text))
@@ -115,4 +126,153 @@ fn settings(top: Table<'_>, directory: &Path) -> value::Result<Settings> {
         priority: top.get("priority", |value| value.parse_with(parse_priority))?,
         down_after: top.get("down-after", |value| value.parse_with(duration))?,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, Command};
+    use rds_daemon::Principal::{Group, User};
+
+    use super::*;
+
+    fn parsed(text: &str) -> Config {
+        parse(text, Path::new("/etc/rds")).unwrap().0
+    }
+
+    #[test]
+    fn every_flag_is_a_key() {
+        let command = Settings::augment_args(Command::new("rdsd"));
+        let flags = command.get_arguments().filter_map(|flag| flag.get_long());
+        let keys: Vec<_> = flags.chain(["access", "reserve", "quota"]).collect();
+        assert_eq!(keys, TOP_KEYS);
+    }
+
+    #[test]
+    fn every_key_reaches_its_setting_however_it_is_written() {
+        let clean = r#"
+            addr = ["fd00::1", "fd01::1"]
+            port = 7000
+            socket = "/run/rds.sock"
+            state-dir = "state"
+            insecure = true
+            allow = ["fd00::/8"]
+            join = ["db1"]
+            peer = ["fd02::/16=tcp"]
+            cluster = "Blue"
+            priority = 9
+            down-after = "500ms"
+            [access]
+            attach = ["@root", 1001]
+            admins = ["root", "@50"]
+            [[reserve]]
+            ports = [4000, "5000-5099"]
+            services = ["ledger.*"]
+            groups = ["audit"]
+            users = [1001]
+            [quota]
+            sockets = 1000
+            memory = "4 MiB"
+            [quota.user.root]
+            memory = "4MB"
+        "#;
+        let config = parsed(clean);
+        fn one<T: std::str::FromStr<Err: std::fmt::Debug>>(text: &str) -> Vec<T> {
+            vec![text.parse().unwrap()]
+        }
+        assert_eq!(
+            (vec![config.addr], &config.alternate_addrs),
+            (one("fd00::1"), &one("fd01::1"))
+        );
+        assert_eq!(
+            (config.port, config.priority, config.insecure),
+            (7000, 9, true)
+        );
+        assert_eq!(config.socket, Some("/run/rds.sock".into()));
+        assert_eq!(config.state_dir, Some("/etc/rds/state".into()));
+        assert_eq!(
+            (&config.allow, &config.join),
+            (&one("fd00::/8"), &one("db1"))
+        );
+        assert_eq!(
+            (&config.peers, config.cluster),
+            (&one("fd02::/16=tcp"), "Blue".parse().ok())
+        );
+        assert_eq!(config.down_after.as_millis(), 500);
+        let (policy, quotas) = (&config.policy, &config.quotas);
+        assert_eq!(policy.attach, Some(vec![Group(0), User(1001)]));
+        assert_eq!(policy.admins, [User(0), Group(50)]);
+        let reserved = &policy.reservations[0];
+        assert_eq!(reserved.ports, [4000..=4000, 5000..=5099]);
+        assert_eq!(
+            (&reserved.services, &reserved.groups),
+            (&one("ledger.*"), &one("audit"))
+        );
+        assert_eq!(reserved.users, [User(1001)]);
+        assert_eq!(
+            (quotas.each.sockets, quotas.each.memory),
+            (Some(1000), Some(4 << 20))
+        );
+        assert_eq!(
+            (quotas.users[&0].sockets, quotas.users[&0].memory),
+            (None, Some(4_000_000))
+        );
+
+        for (tidy, typed) in [
+            ("\n", " \r\n"),
+            ("7000", "' 7000'"),
+            ("true", "'True'"),
+            ("fd0", "FD0"),
+            ("=tcp", " = TCP "),
+            ("500ms", "0.5 S"),
+            (r#"["db1"]"#, "'db1'"),
+            ("5000-5099", "5000 - 5099"),
+            ("[[reserve]]", "[reserve]"),
+            ("1000", "1_000"),
+            ("4 MiB", "4mib"),
+            (r#""4MB""#, "4_000_000"),
+        ] {
+            assert!(clean.contains(tidy));
+            let same = parsed(&clean.replace(tidy, typed));
+            assert_eq!(format!("{same:?}"), format!("{config:?}"), "{typed}");
+        }
+    }
+
+    #[test]
+    fn slip_in_a_table_is_named_with_its_line() {
+        for (text, said) in [
+            ("[access]\nallow = '10.0.0.0/8'", "belongs at the top"),
+            ("\nadmins = 0", "belongs under [access]"),
+            ("\n[acess]", r#"did you mean "access"?"#),
+            ("[access]\nattach = 'no such person'", "has no user"),
+            ("[access]\nattach = -1", "has no user"),
+            ("[access]\nadmins = '@no such people'", "has no group"),
+            ("\n[[reserve]]\nports = 7", "who it is for"),
+            ("\n[[reserve]]\nusers = 7", "reserves nothing"),
+            ("[[reserve]]\nports = '9-7'", "backwards"),
+            ("[quota]\nmemory = '1,024 MB'", "expected a size"),
+            ("[quota]\nmemory = 1.5", "a fraction"),
+            ("[quota.user.0]\n[quota.user.root]", "has a quota already"),
+            ("key-file = 'key'\ninsecure = true", "contradicts"),
+        ] {
+            let error = parse(text, Path::new("")).unwrap_err().to_line();
+            assert!(
+                error.starts_with("line 2: ") && error.contains(said),
+                "{error}"
+            );
+        }
+    }
+
+    #[test]
+    fn example_in_the_manual_is_sound() {
+        let manual = include_str!("../../../../docs/config.md");
+        let example = manual
+            .split("```")
+            .nth(1)
+            .unwrap()
+            .strip_prefix("toml")
+            .unwrap();
+        let mut config = parsed(example);
+        config.insecure = true;
+        config.check().unwrap();
+    }
 }
