@@ -17,6 +17,7 @@ use super::outbound::Outbound;
 use super::{Connection, Failure, Framing, Kernel, Kernels};
 use crate::host::Host;
 use crate::limits::{FIRST_BACKOFF, KERNEL_CALL_BACK_TIME, MAX_BACKOFF, STEADY_CONNECTION_TIME};
+use crate::session::is_another_host;
 use crate::store::StoreMemory;
 
 impl Kernel {
@@ -88,7 +89,7 @@ impl Kernels {
         private_data: &PrivateData,
     ) {
         let (now, is_knock) = (host.now, peer > host.addr);
-        let is_welcome = peer != host.addr && self.rules.transport(peer).is_linux();
+        let is_welcome = is_another_host(peer, host.addr) && self.rules.transport(peer).is_linux();
         let Some(kernel) = is_welcome.then(|| self.open(host, peer)).flatten() else {
             return hca.reject(now, channel, &[0; _]);
         };

@@ -193,16 +193,23 @@ impl Config {
             Error::new(fault.to_string())
                 .hint_at("give --peer once for each prefix, in the IP version of --addr")
         })?;
-        let mut seeds = self.join.iter().filter_map(|host| resolver::literal(host));
-        match seeds.find(|&seed| !self.addrs().contains(&seed) && rules.transport(seed).is_linux())
-        {
-            Some(seed) => Err(Error::new(format!(
-                "cannot join {seed}: --peer says that it is a kernel, on {}",
-                rules.transport(seed)
-            ))
-            .hint_at("join through a host that runs rdsd; kernels need no --join")),
-            None => Ok(rules),
+        let seeds = self.join.iter().filter_map(|host| resolver::literal(host));
+        for seed in seeds.filter(|seed| !self.addrs().contains(seed)) {
+            let transport = rules.transport(seed);
+            if transport.is_linux() {
+                return Err(Error::new(format!(
+                    "cannot join {seed}: --peer says that it is a kernel, on {transport}"
+                ))
+                .hint_at("join through a host that runs rdsd; kernels need no --join"));
+            }
+            if self.keys.is_some() && !transport.carries_key() {
+                return Err(Error::new(format!(
+                    "cannot join {seed}: its transport, {transport}, cannot carry the cluster key"
+                ))
+                .hint_at("with a key, members reach each other over udp or tcp; sending to HOST:PORT needs no --join"));
+            }
         }
+        Ok(rules)
     }
 
     fn subnet(&self, seed: u64) -> SubnetConfig {

@@ -35,6 +35,11 @@ pub(super) enum ChannelUse {
     Joined { key: SessionKey, role: Role },
 }
 
+/// Whether a caller may be known by `peer`. To applications, loopback stands for this host.
+pub fn is_another_host(peer: IpAddr, here: IpAddr) -> bool {
+    peer != here && check_host(peer, here).ok() == Some(peer)
+}
+
 impl Sessions {
     pub(super) fn dial<M: StoreMemory, R: SharedMemory>(
         &mut self,
@@ -119,7 +124,7 @@ impl Sessions {
             });
         }
         let request = SessionRequest::from_bytes(private_data).map_err(|_| Rejection::Malformed)?;
-        if peer == host.addr || check_host(peer, host.addr).ok() != Some(peer) {
+        if !is_another_host(peer, host.addr) {
             return Err(Rejection::Malformed);
         }
         if request.cluster != self.cluster {
@@ -420,5 +425,16 @@ impl Sessions {
         for channel in self.doomed.drain(..) {
             hca.disconnect(host.now, channel);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_caller_passes_for_this_host() {
+        let is_heard =
+            |peer: &str| super::is_another_host(peer.parse().unwrap(), [10, 0, 0, 1].into());
+        let own = ["10.0.0.1", "127.0.0.1", "::ffff:10.0.0.1", "0.0.0.0"];
+        assert!(is_heard("10.0.0.2") && !own.into_iter().any(is_heard));
     }
 }

@@ -23,6 +23,7 @@ use std::time::Duration;
 use rds_ib::Time;
 
 use self::connection::Connection;
+pub use self::dial::is_another_host;
 use self::failure::Failure;
 pub use self::liveness::{Liveness, Verdict};
 use self::loose_ends::LooseEnds;

@@ -11,6 +11,7 @@ mod directories;
 mod events;
 mod fates;
 mod groups;
+mod keyed_transports;
 mod lifecycle;
 mod linux;
 mod linux_ib;

@@ -253,6 +253,9 @@ impl Subnet {
                 self.send(channel, &Message::Poll(self.sm_info()));
             }
             Err(OpenError::NotAllowed { .. }) => self.note_failure(now, host, Failure::NotAllowed),
+            Err(OpenError::Unauthenticated { .. }) => {
+                self.note_failure(now, host, Failure::Unauthenticated)
+            }
             Err(_) => self.note_failure(now, host, Failure::NoRoute),
         }
     }
@@ -297,7 +300,7 @@ impl Subnet {
             Failure::OtherCluster | Failure::OtherVersion => self.note_stranger(now, host, failure),
             // That is how a rotation ends, and the next call uses the other key.
             Failure::Key(KeyFault::Removed) => return self.contacts.set_failure(host, None),
-            Failure::Key(_) => self.warn_of(now, host, failure),
+            Failure::Key(_) | Failure::Unauthenticated => self.warn_of(now, host, failure),
             _ => {}
         }
         self.contacts.rest(host, now + self.timing.beats(4));
