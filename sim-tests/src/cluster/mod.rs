@@ -22,7 +22,7 @@ use crate::network::{address_of, host_at};
 use crate::{Client, ClientId, HostConfig, Network, Tally};
 
 /// How many of the first hosts are named in every `--join`.
-const SEEDS: usize = 3;
+pub(crate) const SEEDS: usize = 3;
 
 /// The longest that [`Cluster::run_until`] waits.
 const PATIENCE: Duration = Duration::from_secs(120);

@@ -3,7 +3,8 @@
 use rds_proto::cluster::{Group, Name};
 use rds_proto::local::question::Holding;
 
-use super::{Feature, Run, pick};
+use super::{Feature, Repair, Run, pick};
+use crate::cluster::SEEDS;
 use crate::{ClientId, Destination};
 
 impl Run {
@@ -11,6 +12,21 @@ impl Run {
     fn name(&mut self) -> Name {
         let name = pick(&mut self.random, ["red", "red", "red", "green"]);
         name.parse().expect("it is a name")
+    }
+
+    /// Only a host that is no seed, and has never reached one, stays without a master for long.
+    pub(super) fn start_without_master(&mut self) {
+        let host = self.hosts - 1;
+        if host < SEEDS || self.random.bool() {
+            return;
+        }
+        self.cluster.network.split([host]);
+        self.repairs.push(Repair::Split);
+        self.bind(host);
+        let client = self.any_client();
+        (0..3).for_each(|_| self.use_directory(client, Feature::Services));
+        let pause = self.duration(4_000_000..7_000_000);
+        self.cluster.run_for(pause);
     }
 
     pub(super) fn use_directory(&mut self, client: ClientId, usage: Feature) {

@@ -140,6 +140,8 @@ impl Run {
         // In the others the faults begin while the cluster is still forming.
         if self.features.is_calm || self.features.is_joined() && self.random.u8(..4) > 0 {
             self.cluster.await_one_view();
+        } else if self.features.is_joined() && self.features.can_silence_a_host() {
+            self.start_without_master();
         }
         for host in 0..self.hosts {
             self.bind(host);
