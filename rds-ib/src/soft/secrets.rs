@@ -103,3 +103,29 @@ impl Secrets {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rds_proto::mad::MAD_BYTES;
+
+    use super::*;
+
+    #[test]
+    fn the_cluster_key_alone_does_not_speak_for_an_open_channel() {
+        let mut secrets = Secrets::new(None, None, [0; _]);
+        secrets.confirmation = Some([7; _]);
+        let mut letter = Letter {
+            from: [192, 0, 2, 1].into(),
+            to: [192, 0, 2, 2].into(),
+            serial: u64::MAX,
+            confirmation: [0; _],
+            handshake: [0; _],
+            mad: [0; MAD_BYTES],
+        };
+        assert_eq!(secrets.check(&letter, true), Err(DropReason::Unconfirmed));
+        assert_eq!(secrets.check(&letter, false), Ok(()));
+        // Neither has used up the serial numbers.
+        secrets.sign(&mut letter, false);
+        assert_eq!(secrets.check(&letter, true), Ok(()));
+    }
+}

@@ -120,6 +120,26 @@ fn recorded_packets_have_no_effect_at_once_or_later() {
 }
 
 #[test]
+fn an_open_channel_takes_no_cm_message_twice() {
+    let mut net = Network::on_networks(&[&[0, 1], &[0, 1]], 1).with_keys([keys(&[1]), keys(&[1])]);
+    let tape = record(&mut net);
+    net.connect(A, B);
+    net.settle();
+    let mut envelopes = tape.take();
+    envelopes.retain(|packet| kind(packet) == "ENVELOPE");
+    let [_, challenge, _, reply, ready, load, loaded] = &envelopes[..] else {
+        panic!("{} envelopes", envelopes.len());
+    };
+    for packet in [challenge, reply, ready, load, loaded] {
+        net.inject(packet.clone());
+    }
+    net.settle();
+    assert!(tape.take().is_empty(), "one was answered");
+    let replays = [A, B].map(|host| net.hosts[host].counter("dropped_replayed"));
+    assert_eq!(replays, [2, 2]);
+}
+
+#[test]
 fn a_copy_with_any_bit_changed_that_comes_first_has_no_effect() {
     let mut net = with_keys(&[&[1], &[1]]);
     let held = Rc::<RefCell<Vec<MemoryPacket>>>::default();
