@@ -7,6 +7,7 @@ mod endpoint;
 mod failure;
 mod key_file;
 mod limits;
+mod log_writer;
 mod output;
 mod table;
 mod text;
@@ -40,5 +41,10 @@ pub fn cli_main() -> ExitCode {
 
 /// Runs `rdsd` on the arguments of this process.
 pub fn daemon_main() -> ExitCode {
-    failure::conclude(daemon::Args::parse().run(), Format::Text)
+    let outcome = daemon::Args::parse().run();
+    // With nobody reading standard error, printing the failure would never end.
+    if !log_writer::LOG.finish() && outcome.is_err() {
+        return ExitCode::FAILURE;
+    }
+    failure::conclude(outcome, Format::Text)
 }

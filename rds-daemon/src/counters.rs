@@ -1,8 +1,4 @@
-//! Counts of what the node did, and a limit on the log lines that others can cause.
-
-use rds_ib::Time;
-
-use crate::limits::{LOG_BURST, LOG_INTERVAL};
+//! Counts of what the node did.
 
 macro_rules! counters {
     ($($(#[$doc:meta])* $name:ident,)*) => {
@@ -66,6 +62,12 @@ counters! {
     client_protocol_errors,
     /// What clients asked for, and the local policy does not allow.
     requests_forbidden,
+    /// Connections and sockets that the daemon had no room for, whoever asked.
+    clients_turned_away,
+    /// Sockets, names, groups and requests that were refused for their user's quota or share.
+    quota_refusals,
+    /// Times that a socket began to wait at its user's quota.
+    quota_waits,
     /// Messages to and from kernels, probes included.
     linux_messages_sent,
     linux_messages_resent,
@@ -81,33 +83,4 @@ counters! {
     /// Times that this process found that it had been paused.
     pauses,
     log_lines_suppressed,
-}
-
-#[derive(Debug, Default)]
-pub struct LogLimit {
-    /// When the lines so far will have been paid for.
-    paid_at: Time,
-}
-
-impl LogLimit {
-    pub fn admits(&mut self, now: Time) -> bool {
-        let admitted = self.paid_at - now < LOG_INTERVAL * LOG_BURST;
-        if admitted {
-            self.paid_at = self.paid_at.max(now) + LOG_INTERVAL;
-        }
-        admitted
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_flood_of_log_lines_is_cut_to_a_burst_and_then_a_trickle() {
-        let mut limit = LogLimit::default();
-        let mut flood = |now| (0..1000).filter(|_| limit.admits(now)).count();
-        assert_eq!(flood(Time::ZERO), LOG_BURST as usize);
-        assert_eq!(flood(Time::ZERO + LOG_INTERVAL * 3), 3);
-    }
 }

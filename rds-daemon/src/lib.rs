@@ -18,6 +18,7 @@ mod directory;
 mod host;
 mod limits;
 mod linux;
+mod log_limits;
 mod node;
 mod policy;
 mod quota;

@@ -32,7 +32,47 @@ pub const FIRST_LOOSE_END_WAIT: Duration = Duration::from_secs(1);
 pub const MAX_LOOSE_END_WAIT: Duration = Duration::from_secs(3600);
 
 /// Connections to the Unix socket.
-pub const MAX_CLIENTS: usize = 65_536;
+pub const MAX_CLIENTS: u64 = 65_536;
+
+/// A sixteenth of the clients' places are only for root and the daemon's own user, but at least this many.
+pub const MIN_CLIENTS_KEPT_BACK: u64 = 48;
+
+/// The mappings that no client gets: an allocator that finds none left ends the process.
+pub const MAPPINGS_KEPT_BACK: u64 = 1024;
+
+/// By default a user may have three quarters of the other places, but no more than this.
+pub const MAX_DEFAULT_SOCKET_QUOTA: u64 = 16_384;
+
+/// Connections that are let in past a limit on sockets, to be told of it or to ask for `info`.
+pub const SPARE_CONNECTIONS: u64 = 4;
+
+/// A user's memory quota by default, and the least that it may be set to.
+pub const DEFAULT_MEMORY_QUOTA_BYTES: u64 = 512 * MIB;
+pub const MIN_MEMORY_QUOTA_BYTES: u64 = MIB;
+
+/// A user with a smaller memory quota may take only half of any table that all users share.
+pub const WHOLE_TABLES_QUOTA_BYTES: u64 = STORE_BYTES;
+
+/// What a record counts for in a quota, with its indexes.
+pub const RECORD_CHARGE_BYTES: u64 = KIB;
+
+/// The copies of one datagram for a group may take this much, however small its sender's quota.
+pub const MIN_FANOUT_BYTES: u64 = 4 * MIB;
+
+/// A user whose quota is taken up by credit that nobody uses gets one more grant in this time.
+pub const OVERDRAFT_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Between log lines that say that one user waits at its quota.
+pub const QUOTA_LOG_INTERVAL: Duration = Duration::from_secs(60);
+
+/// For connections that have no socket: the time that a turn gives them, the time that they may take
+/// before they must pause for as long as they took, and the longest such pause.
+pub const REQUEST_TURN_TIME: Duration = Duration::from_micros(250);
+pub const REQUEST_BURST_TIME: Duration = Duration::from_millis(4);
+pub const MAX_REQUEST_PAUSE: Duration = Duration::from_millis(100);
+
+/// How often a listener that the system has no descriptor or memory for is tried again.
+pub const ACCEPT_RETRY_TIME: Duration = Duration::from_millis(50);
 
 /// Replies that clients have yet to read, over all of them.
 pub const MAX_UNSENT_REPLY_BYTES: usize = 64 << 20;
@@ -40,6 +80,9 @@ pub const MAX_UNSENT_REPLY_BYTES: usize = 64 << 20;
 /// For a client that speaks plain frames: what one read takes, unless a frame is longer; and how much
 /// news, and how much in answers, may wait to be written. The last frame may overshoot.
 pub const PLAIN_BATCH_BYTES: usize = 64 << 10;
+
+/// The same once its user is short of memory. So much is part of what any socket may cost.
+pub const LEAN_BATCH_BYTES: usize = 4 << 10;
 
 /// Its requests in one turn.
 pub const PLAIN_FRAMES_PER_TURN: usize = 1024;
@@ -193,9 +236,12 @@ pub const MAX_ALLOWED_PREFIXES: usize = 16_384;
 pub const FIRST_RESOLVE_WAIT: Duration = Duration::from_millis(250);
 pub const MAX_RESOLVE_WAIT: Duration = Duration::from_secs(5);
 
-/// Log lines that clients and peers can cause: a burst, then one for each interval.
-pub const LOG_BURST: u32 = 100;
-pub const LOG_INTERVAL: Duration = Duration::from_millis(100);
+/// Log lines that one user or one peer can cause: a burst, then one for each interval.
+pub const LOG_BURST: u32 = 20;
+pub const LOG_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How many users, and how many peers, have such a limit each. The rest share one.
+pub const MAX_LOG_CAUSES: usize = 64;
 
 /// Between log lines about callers of another version or cluster.
 pub const REFUSAL_LOG_INTERVAL: Duration = Duration::from_secs(10);

@@ -21,6 +21,8 @@ pub enum Timer {
     StoreRetry,
     Tidy,
     Seal,
+    /// Time to say how many log lines were left out.
+    Log,
 }
 
 /// When one timer is set for. Its owner keeps it, and clears it when the timer fires.

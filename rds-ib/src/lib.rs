@@ -11,6 +11,7 @@ mod crypto;
 mod hca;
 mod limits;
 mod link;
+mod log_limit;
 mod open;
 mod peers;
 mod prefix;
@@ -28,6 +29,8 @@ pub use hca::*;
 pub use link::{
     Arrival, Ecn, Link, MemoryLink, MemoryPacket, Route, Routes, Train, TransmitError, UdpLink,
 };
+#[doc(hidden)]
+pub use log_limit::LogLimit;
 pub use open::rds_open_rc_channel;
 pub use peers::{PeerRule, PeerRuleError, PeerRules, Transport};
 pub use prefix::{AllowList, Prefix, PrefixError};

@@ -11,7 +11,8 @@ use proptest::sample::{Index, select};
 use rds_proto::datagram::SocketId;
 use rds_proto::local::{
     Counter, Denial, FrameError, FrameHeader, FrameKind, Info, MAX_REPLY_BYTES, MAX_REQUEST_BYTES,
-    Reply, Request, SessionInfo, SessionState, SocketInfo, WAKE_FRAME, decode_body, encode_frame,
+    Reply, Request, SessionInfo, SessionState, SocketInfo, UserInfo, WAKE_FRAME, decode_body,
+    encode_frame,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -58,16 +59,30 @@ prop_compose! {
 }
 
 prop_compose! {
+    fn users()(
+        (uid, waiting) in any::<(u32, bool)>(),
+        [sockets, memory_bytes, sending_bytes, receiving_bytes] in any::<[u64; 4]>(),
+        [socket_quota, memory_quota_bytes, queue_quota_bytes] in any::<[Option<u64>; 3]>(),
+    ) -> UserInfo {
+        UserInfo {
+            uid, sockets, socket_quota, memory_bytes, memory_quota_bytes,
+            sending_bytes, receiving_bytes, queue_quota_bytes, waiting,
+        }
+    }
+}
+
+prop_compose! {
     fn infos()(
         (addr, version, keys) in (addrs(), texts(), vec(any::<u32>(), 0..3)),
         [incarnation, store_used_bytes, store_capacity_bytes, hidden_sockets] in any::<[u64; 4]>(),
         (sockets, sessions) in (vec(sockets(), 0..3), vec(sessions(), 0..3)),
         counters in vec((texts(), numbers()), 0..3),
+        users in vec(users(), 0..3),
     ) -> Info {
         let counters = counters.into_iter().map(|(name, value)| Counter { name, value }).collect();
         Info {
             addr, version, incarnation, keys, store_used_bytes, store_capacity_bytes,
-            sockets, hidden_sockets, sessions, counters,
+            sockets, hidden_sockets, sessions, counters, users,
         }
     }
 }

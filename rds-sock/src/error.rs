@@ -287,7 +287,7 @@ impl Error {
             }
             Self::NoMaster(why) => format!("no master is reachable: {why}"),
             Self::TooManyNames => {
-                "this socket, its host or the cluster has its limit of services and groups".into()
+                "this socket, its user, its host or the cluster has its limit of services and groups".into()
             }
             Self::NotConnected => "the socket has no default destination".into(),
             Self::TooLarge(len) => {

@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::time::Duration;
 
+use rds_daemon::Quotas;
 use rds_daemon::internal::{Damage, Node, NodeConfig};
 use rds_ib::subnet::SubnetConfig;
 use rds_ib::{Key, Keyring, PeerRules, Time};
@@ -42,6 +43,7 @@ pub struct Daemon {
     pub calls: Vec<Call>,
     /// Turns in a row that were asked for at once, and found nothing to do.
     pub idle_turns: u32,
+    pub turns: u64,
     /// Its count of datagrams discarded unread, as of the last close.
     pub discarded: u64,
 }
@@ -108,6 +110,11 @@ impl Machine {
         };
         let mut node = Node::open(config, self.disk.open(&self.fuse), now, &mut hca)?;
         node.set_patience(setup.patience);
+        if setup.memory_quota.is_some() {
+            let mut quotas = Quotas::default();
+            quotas.each.memory = setup.memory_quota;
+            node.set_quotas(&quotas);
+        }
         if !self.config.seeds.is_empty() {
             node.set_seeds(now, &self.config.seeds);
         }
@@ -116,6 +123,7 @@ impl Machine {
             hca,
             calls: Vec::new(),
             idle_turns: 0,
+            turns: 0,
             discarded: 0,
         });
         Ok(())

@@ -17,6 +17,7 @@ use tracing::level_filters::LevelFilter;
 use self::settings::Settings;
 use crate::failure::{Context, Failure, Result};
 use crate::key_file::KeyFile;
+use crate::log_writer::LOG;
 use crate::output::print_line;
 use crate::trusted_file::Reader;
 use crate::wait::Interrupt;
@@ -126,10 +127,12 @@ fn start_logging() -> Result<()> {
                 .hint("use off, error, warn, info, debug or trace")
         })?,
     };
+    LOG.start(io::stderr())
+        .map_err(|cause| Failure::new(format!("cannot start the log's thread: {cause}")))?;
     tracing_subscriber::fmt()
         .with_max_level(level)
         .with_target(false)
-        .with_writer(io::stderr)
+        .with_writer(|| &LOG)
         .with_ansi(io::stderr().is_terminal() && setting("NO_COLOR").is_none())
         // Complaining of a closed standard error, on standard error, would panic.
         .log_internal_errors(false)

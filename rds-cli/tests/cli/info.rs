@@ -27,7 +27,7 @@ fn json_has_the_documented_fields() {
     assert_eq!(
         keys(&info),
         "addr counters hidden_sockets incarnation keys port sessions sockets store_capacity_bytes \
-         store_used_bytes version"
+         store_used_bytes users version"
     );
     assert_eq!(
         (&info["addr"], &info["port"]),
@@ -61,6 +61,17 @@ fn json_has_the_documented_fields() {
         (&json!(a.addr()), &json!("up"))
     );
 
+    let user = &topic("users")[0];
+    assert_eq!(
+        keys(user),
+        "memory_bytes memory_quota_bytes queue_quota_bytes receiving_bytes sending_bytes \
+         socket_quota sockets uid waiting"
+    );
+    assert_eq!(
+        (&user["uid"], &user["socket_quota"]),
+        (&socket["uid"], &Value::Null)
+    );
+
     let counters = topic("counters");
     assert_eq!(keys(&counters), keys(&info["counters"]));
     assert!(
@@ -78,6 +89,7 @@ fn text_has_a_table_for_each_topic_or_says_why_not() {
     let show = |args| run(&mut b.cli(args)).succeeds().text();
     assert_eq!(show(&["info", "sockets"]), "No port is bound.\n");
     assert!(show(&["info", "sessions"]).starts_with("No session"));
+    assert!(show(&["info", "users"]).starts_with("UID  "));
     assert!(show(&["info", "counters"]).starts_with("COUNTER  "));
 
     let _recv = b.listen(&["recv", "4000"]);

@@ -16,7 +16,9 @@ use rds_sock::shared::SharedMemory;
 
 use super::Directory;
 use crate::host::Host;
+use crate::limits::MAX_LOCAL_MEMBERS;
 use crate::policy::Act;
+use crate::quota::{Item, Need};
 use crate::store::saved::{Saved, SavedHolding};
 use crate::store::{RecordId, StoreMemory};
 
@@ -50,7 +52,47 @@ impl Holdings {
     }
 }
 
+/// What it counts as. A socket has one subscription at most, which is part of what any may cost.
+fn item(holding: Holding) -> Option<Item> {
+    match holding {
+        Holding::Notices => None,
+        Holding::Service { .. } => Some(Item::Names),
+        Holding::Membership { .. } => Some(Item::Memberships),
+    }
+}
+
+/// Refuses what would take its user past its quota, or past its share of a table.
+fn check_quota<M: StoreMemory, R: SharedMemory>(
+    host: &mut Host<M, R>,
+    asked: SavedHolding,
+) -> Result<(), Answer> {
+    let Some(account) = host.account_of(asked.socket) else {
+        return Ok(());
+    };
+    let user = account.allotment.sharer;
+    let has_share = |held, places| user.share_of(places) < places && held >= user.share_of(places);
+    let held = |item| account.used[item] as usize;
+    let has_share = match asked.holding {
+        Holding::Notices => return Ok(()),
+        Holding::Service { .. } => has_share(held(Item::Names), MAX_NODE_SERVICES),
+        Holding::Membership { group } => {
+            has_share(held(Item::Memberships), MAX_NODE_GROUPS)
+                || has_share(host.members_of(group.mgid(), user.uid), MAX_LOCAL_MEMBERS)
+        }
+    };
+    if has_share || !account.allows(Need::Record) {
+        host.counters.quota_refusals += 1;
+        return Err(Answer::TooMany);
+    }
+    Ok(())
+}
+
 impl Directory {
+    /// Each name and each membership, as its socket and what it counts as.
+    pub fn counted_holdings(&self) -> impl Iterator<Item = (SocketId, Item)> {
+        (self.holdings.table.keys()).filter_map(|&(holding, socket)| Some((socket, item(holding)?)))
+    }
+
     pub(super) fn hold<M: StoreMemory, R: SharedMemory>(
         &mut self,
         host: &mut Host<M, R>,
@@ -75,7 +117,7 @@ impl Directory {
             port: 0,
             granted,
         };
-        match self.add(host, asked, spare) {
+        match check_quota(host, asked).and_then(|()| self.add(host, asked, spare)) {
             Ok(()) => granted.then_some(Answer::Done),
             Err(refusal) => Some(refusal),
         }
@@ -99,7 +141,7 @@ impl Directory {
             granted: true,
         };
         let outcome = if host.permits_socket(socket, Act::Hold(holding)) {
-            self.add(host, held, spare)
+            check_quota(host, held).and_then(|()| self.add(host, held, spare))
         } else {
             Err(Answer::Forbidden)
         };
@@ -191,7 +233,11 @@ impl Directory {
         self.holdings
             .table
             .insert((holding, socket), (record, saved));
-        self.holdings.by_socket.insert((socket, holding));
+        if self.holdings.by_socket.insert((socket, holding))
+            && let Some((item, socket)) = item(holding).zip(host.sockets.get_mut(&socket))
+        {
+            host.accounts.add(&mut socket.tab, item, 1);
+        }
         Ok(())
     }
 
@@ -254,6 +300,9 @@ impl Directory {
             return;
         };
         self.holdings.by_socket.remove(&(socket, holding));
+        if let Some((item, socket)) = item(holding).zip(host.sockets.get_mut(&socket)) {
+            host.accounts.subtract(&mut socket.tab, item, 1);
+        }
         host.store.erase(record);
         // Another thread may be waiting for it. For that one it was granted, and given up at once.
         self.waiting

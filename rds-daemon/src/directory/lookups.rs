@@ -15,6 +15,7 @@ use rds_sock::shared::{SharedMemory, check_host};
 use super::Directory;
 use crate::host::Host;
 use crate::limits::MAX_HOST_LOOKUPS;
+use crate::quota::Sharer;
 use crate::store::StoreMemory;
 
 /// A name whose changes the master tells us of. One that nobody has is not followed for long.
@@ -23,6 +24,8 @@ pub(super) struct Followed {
     /// None until the master has answered.
     found: Option<Answer>,
     used_at: Time,
+    /// The user whose share it counts in.
+    uid: u32,
 }
 
 impl Directory {
@@ -47,6 +50,7 @@ impl Directory {
     pub(super) fn find_service<M: StoreMemory, R: SharedMemory>(
         &mut self,
         host: &mut Host<M, R>,
+        user: Sharer,
         name: Name,
     ) -> Option<Answer> {
         if let Some(found) = self.local_service(host.addr, name) {
@@ -56,12 +60,14 @@ impl Directory {
             followed.used_at = host.now;
             return followed.found;
         }
-        if self.followed.len() >= MAX_FOLLOWED_SERVICES {
-            let answered = self
-                .followed
-                .iter()
-                .filter(|(_, followed)| followed.found.is_some());
+        let users = self.followed.values().map(|followed| followed.uid);
+        let has_share = user.has_share(users, MAX_FOLLOWED_SERVICES);
+        if has_share || self.followed.len() >= MAX_FOLLOWED_SERVICES {
+            // A user that has its share makes way itself.
+            let answered = (self.followed.iter())
+                .filter(|(_, it)| it.found.is_some() && (!has_share || it.uid == user.uid));
             let Some((&oldest, _)) = answered.min_by_key(|(_, followed)| followed.used_at) else {
+                host.counters.quota_refusals += u64::from(has_share);
                 return Some(Answer::TooMany);
             };
             self.stop_following(oldest);
@@ -72,6 +78,7 @@ impl Directory {
             Followed {
                 found: None,
                 used_at: host.now,
+                uid: user.uid,
             },
         );
         self.subnet.follow_service(name);
@@ -126,9 +133,10 @@ impl Directory {
     pub(super) fn find_group<M: StoreMemory, R: SharedMemory>(
         &mut self,
         host: &mut Host<M, R>,
+        user: Sharer,
         group: Mgid,
     ) -> Option<Answer> {
-        match host.open_roster(group) {
+        match host.open_roster(group, user) {
             Err(_) => Some(Answer::TooMany),
             Ok(roster) if !roster.is_known => None,
             // With no master, it may have got members that we have not heard of.
@@ -190,8 +198,9 @@ impl Directory {
 
     pub(super) fn find_service_at<M: StoreMemory, R: SharedMemory>(
         &mut self,
-        host: &Host<M, R>,
+        host: &mut Host<M, R>,
         hca: &mut impl Hca,
+        user: Sharer,
         name: Name,
         at: IpAddr,
     ) -> Option<Answer> {
@@ -202,7 +211,10 @@ impl Directory {
         if self.waiting.has(&question) {
             return None;
         }
-        if self.host_lookups.len() >= MAX_HOST_LOOKUPS {
+        let users = self.host_lookups.values().map(|&(_, uid)| uid);
+        let has_share = user.has_share(users, MAX_HOST_LOOKUPS);
+        if has_share || self.host_lookups.len() >= MAX_HOST_LOOKUPS {
+            host.counters.quota_refusals += u64::from(has_share);
             return Some(Answer::TooMany);
         }
         let inquiry = ServiceInquiry {
@@ -215,13 +227,13 @@ impl Directory {
         let Some(Ok(lookup)) = lookup else {
             return Some(Answer::Silence);
         };
-        self.host_lookups.insert(lookup, question);
+        self.host_lookups.insert(lookup, (question, user.uid));
         None
     }
 
     /// `reply` has the holder's port in place of a queue pair's number.
     pub fn on_looked_up(&mut self, lookup: LookupId, reply: Option<(Option<u32>, LookupData)>) {
-        let Some(question @ Question::FindServiceAt { host, .. }) =
+        let Some((question @ Question::FindServiceAt { host, .. }, _)) =
             self.host_lookups.remove(&lookup)
         else {
             return;

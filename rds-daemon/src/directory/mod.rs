@@ -45,7 +45,8 @@ pub struct Directory {
     followed: BTreeMap<Name, Followed>,
     /// The sockets that have been told where a name leads, since one last changed.
     resolvers: BTreeSet<SocketId>,
-    host_lookups: BTreeMap<LookupId, Question>,
+    /// Each with the user whose share it counts in.
+    host_lookups: BTreeMap<LookupId, (Question, u32)>,
     waiting: Waiting,
     queries: BTreeMap<QueryId, (QueryTicket, Query)>,
     last_query: u64,
@@ -189,6 +190,7 @@ impl Directory {
         question: Question,
         spare: &mut Option<RecordId>,
     ) -> Option<Answer> {
+        let user = host.sharer(asker.socket);
         match question {
             Question::Release { holding } => {
                 self.release(host, asker.socket, holding);
@@ -200,10 +202,12 @@ impl Directory {
             }
             _ if self.waiting.is_full_for(asker.socket) => Some(Answer::TooMany),
             Question::Hold { holding } => self.hold(host, asker.socket, holding, spare),
-            Question::FindService { name } => self.find_service(host, name),
-            Question::FindServiceAt { name, host: at } => self.find_service_at(host, hca, name, at),
+            Question::FindService { name } => self.find_service(host, user, name),
+            Question::FindServiceAt { name, host: at } => {
+                self.find_service_at(host, hca, user, name, at)
+            }
             Question::FindGroup { group } => {
-                let answer = self.find_group(host, group);
+                let answer = self.find_group(host, user, group);
                 host.limit_group_budget(asker.socket, group);
                 answer
             }

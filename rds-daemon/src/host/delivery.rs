@@ -12,22 +12,27 @@ use rds_sock::shared::layout::{DEFAULT_BUFFER_BYTES, DEFAULT_LINGER};
 use super::flows::Source;
 use super::{Body, FlowId, Holder, Host, group};
 use crate::limits::{MAX_INBOX_BYTES, MAX_PONG_BYTES, MAX_PONG_FLOWS};
+use crate::quota::{Item, Need};
 use crate::store::saved::{BacklogHeader, Mark};
 use crate::store::{Claim, StoreFull, StoreMemory};
 
 const _: () = assert!((BacklogHeader::BYTES + Origin::BYTES) as u64 == DELIVERY_OVERHEAD);
 
 impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
-    /// How much more `port` can queue before it is congested: zero if it is.
+    /// How much more `port` can queue before it is congested, or at its user's quota: zero if it is.
     pub fn room_at(&mut self, port: u16) -> u64 {
         match self.ports.holder(port) {
             None => DEFAULT_BUFFER_BYTES as u64,
-            Some(Holder::Socket(id)) => self.room_of(id),
+            Some(Holder::Socket(id)) => self.room_of(id, port, 1),
             // The slowest member holds the senders back.
             Some(Holder::Group(group)) => {
                 let (mut room, mut last) = (None, SocketId::NONE);
+                let copies = self
+                    .groups
+                    .get(&group)
+                    .map_or(1, |local| local.sockets.len() as u64);
                 while let Some(id) = self.next_member(group, last) {
-                    room = Some(self.room_of(id).min(room.unwrap_or(u64::MAX)));
+                    room = Some(self.room_of(id, port, copies).min(room.unwrap_or(u64::MAX)));
                     last = id;
                 }
                 room.unwrap_or(DEFAULT_BUFFER_BYTES as u64)
@@ -35,10 +40,13 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         }
     }
 
-    fn room_of(&mut self, id: SocketId) -> u64 {
+    fn room_of(&mut self, id: SocketId, port: u16, copies: u64) -> u64 {
         let Some(socket) = self.sockets.get_mut(&id) else {
             return 0;
         };
+        if socket.is_deaf {
+            return DEFAULT_BUFFER_BYTES as u64;
+        }
         let was_congested = socket.congested;
         let room = socket.update_congestion();
         if socket.congested && !was_congested {
@@ -46,7 +54,11 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             // Its reader must now wake us.
             socket.heat(&mut self.hot);
         }
-        room
+        socket.recount_unread(&mut self.accounts, &mut self.ports);
+        match room {
+            0 => 0,
+            _ => room.min(self.room_in_quota(id, port, copies)),
+        }
     }
 
     /// How far the socket at `port` is past its receive buffer.
@@ -62,11 +74,12 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         })
     }
 
-    /// Whether any port is past its receive buffer.
+    /// Whether any port is past its receive buffer, or any user near its quota for unread datagrams.
     pub fn has_full_port(&self) -> bool {
-        self.sockets.values().any(|socket| {
-            !socket.saved.closed && socket.unread_bytes() >= socket.receive_buffer_bytes()
-        })
+        (self.accounts.iter()).any(|account| !account.allows(Need::ReceiveMuch))
+            || self.sockets.values().any(|socket| {
+                !socket.saved.closed && socket.unread_bytes() >= socket.receive_buffer_bytes()
+            })
     }
 
     /// Makes sure that `bytes` can be delivered to `port`, or their refusal be recorded.
@@ -108,6 +121,9 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
                 self.deliver_to_members(group, origin, body)
             }
             Some(Holder::Group(_)) => Some(Refusal::NoSocket),
+            Some(Holder::Socket(id)) if self.sockets.get(&id).is_some_and(|it| it.is_deaf) => {
+                Some(Refusal::NoSocket)
+            }
             Some(Holder::Socket(id)) if pin != SocketId::NONE && pin != id => {
                 Some(Refusal::OtherSocket)
             }
@@ -142,7 +158,9 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             return;
         };
         socket.inbox().push(&mut self.store, tag, head, body);
-        socket.saved.delivered_bytes += (BacklogHeader::BYTES + head.len() + body.len()) as u64;
+        let bytes = (BacklogHeader::BYTES + head.len() + body.len()) as u64;
+        socket.saved.delivered_bytes += bytes;
+        self.accounts.add(&mut socket.tab, Item::Unread, bytes);
         socket.saved.delivered_datagrams += datagrams;
         self.counters.datagrams_delivered += datagrams;
         socket.touch(&mut self.changed);

@@ -142,6 +142,14 @@ impl Flows {
     }
 }
 
+impl SavedFlow {
+    /// The other host that its owner chose for it. A leg's is its group's choice.
+    #[inline]
+    pub fn chosen_host(&self, here: IpAddr) -> Option<IpAddr> {
+        Some(self.destination.ip()).filter(|&host| host != here && self.group.is_none())
+    }
+}
+
 /// Joins a line from which flows that end are not removed. Before the line grows it drops those
 /// that `is_live` rejects, so its length stays in proportion to the living.
 pub fn push_live<T>(line: &mut VecDeque<T>, member: T, is_live: impl FnMut(&T) -> bool) {
@@ -207,6 +215,9 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
                 socket.flows.0.insert((saved.route, id));
                 socket.copied_bytes += saved.group.map_or(0, |_| saved.queue.len());
                 socket.segment_bytes += saved.segments.len();
+                if let Some(host) = saved.chosen_host(self.addr) {
+                    self.accounts.add_host(&socket.tab, host);
+                }
             }
             None => flows.pongs += 1,
         }
@@ -317,6 +328,9 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             Some(socket) => {
                 socket.flows.0.remove(&(flow.saved.route, id));
                 socket.segment_bytes -= segment_bytes;
+                if let Some(host) = flow.saved.chosen_host(self.addr) {
+                    self.accounts.subtract_host(&socket.tab, host);
+                }
                 if socket.saved.closed {
                     self.agenda.departures.push_back(owner);
                     socket.touch(&mut self.changed);

@@ -15,6 +15,8 @@ use rds_sock::shared::{Record, RingError, SharedMemory, check_host};
 use super::flows::Source;
 use super::{FlowId, Host};
 use crate::limits::{MAX_SEGMENTS, TURN_BYTES};
+use crate::log_limits::Cause;
+use crate::quota::Item;
 use crate::store::saved::{Mark, Segment};
 use crate::store::{Claim, StoreFull, StoreMemory};
 
@@ -30,7 +32,7 @@ const MAX_HELD_BYTES: u64 =
 pub(super) enum Stop {
     Empty,
     TurnOver,
-    /// It must read its reports, or have datagrams settled, first.
+    /// It must read its reports, or it or its user must have datagrams settled, first.
     OverLimit,
     StoreFull,
     /// The members of a group are not known yet.
@@ -117,7 +119,10 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             Some(_) if !socket.armed && self.now - socket.last_active < self.patience => {}
             Some(rings) if !socket.armed => {
                 layout::SEND.consumer_sleep().raise(&rings.memory);
-                if socket.congested || !socket.saved.inbox.backlog.is_empty() {
+                if socket.congested
+                    || !socket.saved.inbox.backlog.is_empty()
+                    || socket.is_followed(&self.accounts)
+                {
                     layout::RECEIVE.producer_sleep().raise(&rings.memory);
                 }
                 if !socket.saved.reports.backlog.is_empty() {
@@ -143,10 +148,18 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         let mut progress =
             socket.inbox().refill(&mut self.store) | socket.reports().refill(&mut self.store);
         if socket.congested && socket.update_congestion() > 0 {
-            self.ports.mark_due(port);
-            (socket.group_ports.iter()).for_each(|&port| self.ports.mark_due(port));
+            socket.mark_ports_due(&mut self.ports);
             progress = true;
         }
+        if socket.is_followed(&self.accounts) {
+            let before = socket.tab.amounts[Item::Unread];
+            socket.recount_unread(&mut self.accounts, &mut self.ports);
+            if socket.tab.amounts[Item::Unread] < before {
+                // Saving it gives its pages back, if its user is short of them.
+                socket.touch(&mut self.changed);
+            }
+        }
+        let head_before = socket.rings.as_ref().map_or(0, |rings| rings.send.head());
         let gap_is_next = socket.saved.events_missed && socket.saved.inbox.backlog.is_empty();
         if hung_up && !socket.saved.reports.backlog.is_empty() {
             // Nobody will read them, and they hold up the ring.
@@ -168,13 +181,25 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             return progress;
         };
         if progress {
+            if let Some(rings) = socket.rings.as_mut().filter(|_| budget != TURN_BYTES) {
+                // No record takes twice what it counts for, but the last may count for less.
+                let most_bytes = if budget > 0 {
+                    2 * (TURN_BYTES - budget)
+                } else {
+                    u64::MAX
+                };
+                let head = rings.send.head();
+                (rings.touched.send).cover_records(layout::SEND, head_before, head, most_bytes);
+            }
             socket.touch(&mut self.changed);
         }
         match stop {
             Stop::Ring(RingError::Corrupt { what, value }) => {
                 self.counters.client_protocol_errors += 1;
-                if self.may_log() {
+                let uid = socket.saved.uid;
+                if self.may_log(Cause::User(uid)) {
                     tracing::warn!(
+                        uid,
                         port,
                         "closing a socket: in its ring, {value} is not a valid {what}"
                     );
@@ -192,6 +217,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
                 self.counters.store_full += u64::from(stop != Stop::Unresolved);
                 self.retry_soon();
             }
+            Stop::OverLimit if hung_up => self.stop_receiving(id),
             _ => {}
         }
         progress
@@ -204,7 +230,10 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
     ) -> Result<std::convert::Infallible, Stop> {
         loop {
             let socket = self.sockets.get_mut(&id).ok_or(Stop::Empty)?;
-            let held_bytes = socket.queued_bytes() + socket.segment_bytes;
+            let queued_bytes = socket.queued_bytes();
+            let held_bytes = queued_bytes + socket.segment_bytes;
+            let sending_bytes = socket.sending_bytes(queued_bytes);
+            (self.accounts).set(&mut socket.tab, Item::Sending, sending_bytes);
             let rings = socket.rings.as_mut().ok_or(Stop::Empty)?;
             let record = rings.send.peek(&rings.memory)?.ok_or(Stop::Empty)?;
             if *budget == 0 {
@@ -219,6 +248,10 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             let claim = Claim::for_holder(held_bytes);
             match SendTag::from_bits(record.tag)? {
                 SendTag::Datagram { route } | SendTag::DatagramOnTerms { route } => {
+                    let need = self.accounts[&socket.tab].need_to_send(sending_bytes);
+                    if !self.accounts.grants(&socket.tab, need) {
+                        return Err(self.hold(id, need));
+                    }
                     if let Some(fanout) = socket.fanouts.get(&route).map(|fanout| fanout.saved) {
                         self.fan_out(fanout, record, claim, budget)?;
                         continue;
@@ -258,8 +291,10 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         claim: Claim,
     ) -> Result<Option<FlowId>, Stop> {
         let route = Route::at(index).ok_or(corrupt("route", index.into()))?;
-        let socket = self.sockets.get(&id).ok_or(Stop::Empty)?;
-        let memory = &socket.rings.as_ref().ok_or(Stop::Empty)?.memory;
+        let socket = self.sockets.get_mut(&id).ok_or(Stop::Empty)?;
+        let rings = socket.rings.as_mut().ok_or(Stop::Empty)?;
+        (rings.touched.routes).cover(route.destination(), SocketAddr::BYTES);
+        let memory = &rings.memory;
         let destination = SocketAddr::from_bytes(
             &memory.read_array::<{ SocketAddr::BYTES }>(route.destination()),
         )?;
@@ -286,7 +321,10 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         self.store.check_room(0, claim)?;
         match group {
             Some(group) => self.open_fanout(source, group, claim).map(|()| None),
-            None => Ok(Some(self.new_flow(source, destination, claim)?)),
+            None => {
+                self.claim_host(id, destination.ip())?;
+                Ok(Some(self.new_flow(source, destination, claim)?))
+            }
         }
     }
 

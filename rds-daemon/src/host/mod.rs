@@ -17,6 +17,8 @@ mod questions;
 mod run_buffers;
 mod schedule;
 mod socket;
+mod touched;
+mod usage;
 mod watches;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -39,9 +41,11 @@ pub use self::ports::{Holder, Ports, Waiter};
 pub use self::questions::{Asker, Errand};
 pub use self::socket::{Owner, Socket};
 pub use self::watches::Watches;
-use crate::counters::{Counters, LogLimit};
-use crate::limits::STORE_RETRY_TIME;
+use crate::counters::Counters;
+use crate::limits::{LOG_INTERVAL, STORE_RETRY_TIME};
+use crate::log_limits::{Cause, LogLimits};
 use crate::policy::Access;
+use crate::quota::Accounts;
 use crate::store::{Store, StoreMemory};
 use crate::timers::{Alarm, Timer, Timers};
 
@@ -96,6 +100,7 @@ pub struct Host<M, R> {
     pub store: Store<M>,
     /// The ids are ours and random, so a fast hash is safe.
     pub sockets: HashMap<SocketId, Socket<R>>,
+    pub accounts: Accounts,
     pub ports: Ports,
     pub access: Access,
     pub flows: Flows,
@@ -127,7 +132,8 @@ pub struct Host<M, R> {
     seal_alarm: Alarm,
     /// The seal timer has fired, and the next commit is followed by a round.
     pub seal_due: bool,
-    log_limit: LogLimit,
+    log_limits: LogLimits,
+    log_alarm: Alarm,
 }
 
 impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
@@ -142,6 +148,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             addr,
             incarnation,
             now,
+            accounts: Accounts::new(store.capacity_bytes()),
             store,
             sockets: HashMap::new(),
             ports: Ports::default(),
@@ -167,7 +174,8 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             tidy_alarm: None,
             seal_alarm: None,
             seal_due: false,
-            log_limit: LogLimit::default(),
+            log_limits: LogLimits::default(),
+            log_alarm: None,
         }
     }
 
@@ -177,14 +185,24 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             || !self.changed.is_empty()
             || self.flows.has_changes()
             || self.ports.has_due()
+            || self.accounts.has_due()
             || !self.agenda.is_empty()
     }
 
     /// Whether a line that a client or a peer caused may be logged.
-    pub fn may_log(&mut self) -> bool {
-        let admitted = self.log_limit.admits(self.now);
-        self.counters.log_lines_suppressed += u64::from(!admitted);
+    pub fn may_log(&mut self, cause: Cause) -> bool {
+        let admitted = self.log_limits.admits(self.now, cause);
+        if !admitted {
+            self.counters.log_lines_suppressed += 1;
+            self.timers
+                .set_by(Timer::Log, &mut self.log_alarm, self.now + LOG_INTERVAL);
+        }
         admitted
+    }
+
+    pub fn tell_left_out_lines(&mut self) {
+        self.log_alarm = None;
+        self.log_limits.tell_left_out();
     }
 
     /// Counts a want of room, and says when to try again.

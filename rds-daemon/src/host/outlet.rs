@@ -6,6 +6,7 @@
 use rds_proto::codec::Field;
 use rds_sock::shared::{Producer, SharedMemory};
 
+use super::touched::Extent;
 use crate::limits::TURN_BYTES;
 use crate::store::saved::{BacklogHeader, SavedOutlet};
 use crate::store::{Cursor, Queue, Store, StoreMemory};
@@ -32,7 +33,7 @@ impl Body<'_> {
 
 pub(super) struct Outlet<'a, R> {
     pub saved: &'a mut SavedOutlet,
-    pub ring: Option<(&'a mut Producer, &'a R)>,
+    pub ring: Option<(&'a mut Producer, &'a R, &'a mut Extent)>,
 }
 
 impl<R: SharedMemory> Outlet<'_, R> {
@@ -69,12 +70,13 @@ impl<R: SharedMemory> Outlet<'_, R> {
         head: &[u8],
         body: Body<'_>,
     ) -> bool {
-        let Some((ring, memory)) = &mut self.ring else {
+        let Some((ring, memory, touched)) = &mut self.ring else {
             return false;
         };
         let Ok(reservation) = ring.reserve(*memory, head.len() + body.len()) else {
             return false;
         };
+        touched.cover(reservation.offset, head.len() + body.len());
         memory.write(reservation.offset, head);
         let offset = reservation.offset + head.len();
         match body {
@@ -127,7 +129,7 @@ impl<R> super::Socket<R> {
         let ring = self
             .rings
             .as_mut()
-            .map(|rings| (&mut rings.inbox, &rings.memory));
+            .map(|rings| (&mut rings.inbox, &rings.memory, &mut rings.touched.inbox));
         Outlet {
             saved: &mut self.saved.inbox,
             ring,
@@ -135,10 +137,13 @@ impl<R> super::Socket<R> {
     }
 
     pub(super) fn reports(&mut self) -> Outlet<'_, R> {
-        let ring = self
-            .rings
-            .as_mut()
-            .map(|rings| (&mut rings.reports, &rings.memory));
+        let ring = self.rings.as_mut().map(|rings| {
+            (
+                &mut rings.reports,
+                &rings.memory,
+                &mut rings.touched.reports,
+            )
+        });
         Outlet {
             saved: &mut self.saved.reports,
             ring,

@@ -5,6 +5,7 @@ use rds_proto::local::Denial;
 use rds_sock::shared::SharedMemory;
 
 use super::Host;
+use crate::log_limits::Cause;
 use crate::policy::{Act, Credentials};
 use crate::store::StoreMemory;
 
@@ -13,7 +14,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         self.access.check(who, act).map_err(|prohibition| {
             let why = format!("user {} {prohibition}", who.uid);
             self.counters.requests_forbidden += 1;
-            if self.may_log() {
+            if self.may_log(Cause::User(who.uid)) {
                 tracing::warn!(pid = who.pid, "refused: {why}");
             }
             Denial::Forbidden(why)

@@ -65,6 +65,11 @@ impl Ports {
         self.table.get(&port)?.holder
     }
 
+    /// The credit that peers hold for it.
+    pub fn credit_bytes(&self, port: u16) -> u64 {
+        self.table.get(&port).map_or(0, |port| port.credit_bytes)
+    }
+
     pub fn entry(&mut self, port: u16) -> &mut Port {
         self.table.entry(port).or_default()
     }

@@ -23,6 +23,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             self.review_fanouts(id);
             if let Some(socket) = self.sockets.get_mut(&id) {
                 socket.note_client_state();
+                socket.recount(&mut self.accounts);
                 self.store.put(
                     socket.record,
                     &Saved::Socket {
@@ -46,6 +47,8 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
                 self.notices.push_back(Notice::Wake(*id));
             }
         }
+        // First, so that those who have waited come before those who have just made room.
+        self.call_waiters();
         while let Some(id) = self.changed.pop() {
             self.publish(id);
         }
@@ -93,6 +96,13 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             return;
         };
         socket.changed = false;
+        if self.accounts[&socket.tab].is_short_of_pages()
+            && let Some(rings) = &mut socket.rings
+            && rings.touched.bytes() > 0
+        {
+            wake |= rings.trim();
+        }
+        socket.recount(&mut self.accounts);
         if let Some(rings) = socket.rings.as_ref().filter(|_| settled) {
             wake |= layout::SEND.producer_sleep().take(&rings.memory);
         }
@@ -161,7 +171,9 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             let Some(socket) = self.sockets.get_mut(&id) else {
                 continue;
             };
-            let Some(rings) = &socket.rings else { continue };
+            let Some(rings) = &mut socket.rings else {
+                continue;
+            };
             // What was taken from its ring must be committed before those pages go.
             if self.now - socket.last_active < TIDY_TIME
                 || rings.send.head() != socket.saved.send_head
@@ -175,11 +187,11 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
                     ring.producer_sleep().raise(&rings.memory);
                 }
             }
-            rings.inbox.trim(&rings.memory);
-            rings.reports.trim(&rings.memory);
-            if rings.send.trim(&rings.memory) {
+            if rings.trim() {
                 self.notices.push_back(Notice::Wake(id));
             }
+            socket.recount(&mut self.accounts);
+            socket.recount_unread(&mut self.accounts, &mut self.ports);
             socket.untidy = false;
             trimmed += 1;
             if trimmed == TIDY_SOCKETS {

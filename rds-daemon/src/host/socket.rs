@@ -17,9 +17,12 @@ use rds_sock::shared::{Consumer, Producer, RingLayout, SharedMemory};
 
 use super::flows::RouteFlows;
 use super::group::Fanout;
+use super::touched::Touched;
 use super::{Errand, FlowId, Holder, Host, Notice};
 use crate::limits::MIN_DRAIN_TIME;
+use crate::log_limits::Cause;
 use crate::policy::Credentials;
+use crate::quota::{Item, Tab};
 use crate::store::saved::{SavedOutlet, SavedSocket};
 use crate::store::{Claim, RecordId, StoreMemory};
 use crate::timers::{Alarm, Timer};
@@ -53,9 +56,27 @@ pub(super) struct Rings<R> {
     pub attention: Option<u64>,
     /// The call for attention covers the send ring up to here.
     pub attend_until: Option<u64>,
+    pub touched: Touched,
 }
 
 impl<R: SharedMemory> Rings<R> {
+    /// Gives back the pages that hold nothing, and leaves the rest to the client. What was taken from
+    /// the send ring must have been committed. True means that the client must be woken.
+    pub fn trim(&mut self) -> bool {
+        self.inbox.trim(&self.memory);
+        self.reports.trim(&self.memory);
+        let wake = self.send.trim(&self.memory);
+        self.memory.let_go();
+        self.touched = Touched::default();
+        // The pages of unread records stay, and must be given back later.
+        let (ring, tail) = (layout::RECEIVE, self.inbox.tail());
+        let head = self.memory.load(ring.head(), Relaxed);
+        if head < tail {
+            (self.touched.inbox).cover_records(ring, head, tail, u64::MAX);
+        }
+        wake
+    }
+
     /// Counts the datagrams within one lap of the send ring that have not been taken.
     fn undrained_datagrams(&self) -> u64 {
         let mut ring = Consumer::new(layout::SEND, self.send.head());
@@ -80,6 +101,7 @@ pub struct Socket<R> {
     pub(super) record: RecordId,
     /// Its owner's. After a restart they have no groups until the owner is back.
     pub credentials: Credentials,
+    pub tab: Tab,
     /// None once closed, and after a restart until the client is back.
     pub(super) rings: Option<Rings<R>>,
     /// The rings of a closed socket, until the commit lets the client know.
@@ -101,6 +123,8 @@ pub struct Socket<R> {
     pub congested: bool,
     /// Set once the client has hung up, while its ring is still being drained.
     pub(super) linger_alarm: Alarm,
+    /// It is waiting so at a limit, and meanwhile refuses what comes for it.
+    pub(super) is_deaf: bool,
     /// Datagrams that failed after the close.
     pub(super) unreported: u64,
     /// Reports were dropped because the client had gone.
@@ -116,8 +140,9 @@ pub struct Socket<R> {
 }
 
 impl<R: SharedMemory> Socket<R> {
-    pub(super) fn new(record: RecordId, saved: SavedSocket) -> Self {
+    pub(super) fn new(record: RecordId, saved: SavedSocket, tab: Tab) -> Self {
         Self {
+            tab,
             saved,
             record,
             credentials: Credentials::new(saved.uid, saved.pid, []),
@@ -134,6 +159,7 @@ impl<R: SharedMemory> Socket<R> {
             watches: BTreeSet::new(),
             congested: false,
             linger_alarm: None,
+            is_deaf: false,
             unreported: 0,
             reports_unread: false,
             last_active: Time::ZERO,
@@ -205,7 +231,7 @@ impl<R: SharedMemory> Socket<R> {
     /// What the client has yet to read. It may lie about its ring, but not about our backlog.
     pub fn unread_bytes(&self) -> u64 {
         let backlog = self.saved.inbox.backlog.len();
-        let Some(rings) = &self.rings else {
+        let Some(rings) = self.rings.as_ref().filter(|_| !self.is_deaf) else {
             return backlog;
         };
         // Neither is exact: the ring has padding, and the count of an adopted socket starts too high.
@@ -234,7 +260,7 @@ impl<R: SharedMemory> Socket<R> {
                 .position
                 .wrapping_sub(fanout.saved.released)
         });
-        let unreleased = self.saved.accepted_bytes - self.saved.settled_bytes;
+        let unreleased = (self.saved.accepted_bytes).saturating_sub(self.saved.settled_bytes);
         unreleased.saturating_sub(to_groups.sum()) + self.copied_bytes
     }
 
@@ -304,6 +330,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             count(layout::SETTLED_BYTES)?,
         );
 
+        (self.accounts.check_socket(owner.uid)).map_err(|why| self.refuse(owner.uid, why))?;
         let port = self.choose_port(port)?;
         let record = self.store.new_record(Claim::Modest).map_err(|_| {
             Denial::Exhausted("its store has no record left for another socket".into())
@@ -334,7 +361,8 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             delivered_bytes,
         };
         self.add_socket(record, saved);
-        self.note_lost_fanouts(&memory);
+        self.note_lost_fanouts(id, &memory);
+        memory.let_go();
         self.attach(id, memory);
         Ok((id, SocketAddr::new(self.addr, port)))
     }
@@ -367,11 +395,13 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             self.ports
                 .set_holder(saved.port, Some(Holder::Socket(saved.id)));
         }
-        let socket = self
-            .sockets
-            .entry(saved.id)
-            .insert(Socket::new(record, saved))
-            .into_mut();
+        let mut socket = Socket::new(record, saved, self.accounts.open_tab(saved.uid));
+        socket.recount_state(&mut self.accounts);
+        if !saved.closed {
+            let credit_bytes = self.ports.credit_bytes(saved.port);
+            (self.accounts).add(&mut socket.tab, Item::Credit, credit_bytes);
+        }
+        let socket = self.sockets.entry(saved.id).insert(socket).into_mut();
         socket.touch(&mut self.changed);
     }
 
@@ -422,13 +452,14 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             shown: Shown::default(),
             attention: None,
             attend_until: None,
+            touched: Touched::default(),
         });
+        socket.recount_state(&mut self.accounts);
         socket.last_active = self.now;
         socket.heat(&mut self.hot);
         socket.touch(&mut self.changed);
         let flows: Vec<_> = socket.flows.ids().collect();
-        self.ports.mark_due(socket.saved.port);
-        (socket.group_ports.iter()).for_each(|&port| self.ports.mark_due(port));
+        socket.mark_ports_due(&mut self.ports);
         spent.into_iter().for_each(|flow| self.remove_flow(flow));
         self.remove_spent_fanouts(id);
         for flow in flows {
@@ -481,7 +512,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         else {
             return;
         };
-        let port = socket.saved.port;
+        let (port, uid) = (socket.saved.port, socket.saved.uid);
         let abandon_at = self.now + socket.linger();
         self.timers
             .cancel(Timer::Linger(id), &mut socket.linger_alarm);
@@ -505,6 +536,8 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         self.store.clear(&mut socket.saved.reports.backlog);
         socket.saved.closed = true;
         socket.congested = false;
+        socket.recount_state(&mut self.accounts);
+        (self.accounts).subtract(&mut socket.tab, Item::Credit, self.ports.credit_bytes(port));
         socket.touch(&mut self.changed);
         self.ports.set_holder(port, None);
         self.agenda.errands.push_back(Errand::Closed(id));
@@ -518,8 +551,9 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             self.abandon_at(flow, abandon_at);
             self.hurry(flow);
         }
-        if unread_reports && self.may_log() {
+        if unread_reports && self.may_log(Cause::User(uid)) {
             tracing::warn!(
+                uid,
                 port,
                 "a socket closed without reading that some of its datagrams were not delivered"
             );
@@ -532,9 +566,12 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             return;
         };
         self.store.erase(socket.record);
-        if socket.unreported > 0 && self.may_log() {
+        self.accounts.close_tab(socket.tab);
+        let uid = socket.saved.uid;
+        if socket.unreported > 0 && self.may_log(Cause::User(uid)) {
             let (port, datagrams) = (socket.saved.port, socket.unreported);
             tracing::warn!(
+                uid,
                 port,
                 datagrams,
                 "datagrams of a closed socket were not delivered"

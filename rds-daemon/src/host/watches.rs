@@ -14,6 +14,7 @@ use rds_sock::shared::{SharedMemory, check_host};
 use super::intake::{Stop, corrupt};
 use super::{Body, Host};
 use crate::limits::MAX_PORT_CREDIT_BYTES;
+use crate::quota::{Item, Need};
 use crate::store::saved::Saved;
 use crate::store::{Claim, RecordId, StoreFull, StoreMemory};
 
@@ -41,6 +42,13 @@ impl Watches {
     /// Since when `peer` has been watched by name, if it is.
     pub fn watched_since(&self, peer: IpAddr) -> Option<Time> {
         self.0.get(&Some(peer)).map(|watches| watches.since)
+    }
+
+    /// Each watch's watcher, and the host that it names.
+    pub fn iter(&self) -> impl Iterator<Item = (SocketId, Option<IpAddr>)> {
+        self.0.iter().flat_map(|(&host, watches)| {
+            (watches.records.keys()).map(move |&(_, watcher, _)| (watcher, host))
+        })
     }
 
     /// The watcher and subject of each watch of `host`, from those of socket `first` on.
@@ -80,6 +88,12 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         {
             return Err(corrupt("host to watch", 0));
         }
+        if !self.accounts.grants(&socket.tab, Need::Record) {
+            return Err(self.hold(watcher, Need::Record));
+        }
+        if let (Some(host), _) = target(subject) {
+            self.claim_host(watcher, host)?;
+        }
         let record = self.store.new_record(Claim::Bulk)?;
         self.store.put(record, &Saved::Watch { watcher, subject });
         self.add_watch(record, watcher, subject);
@@ -96,9 +110,14 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         let Some(socket) = self.sockets.get_mut(&watcher) else {
             return self.store.erase(record);
         };
-        socket.watches.insert(subject);
         let port = socket.saved.port;
         let (host, watched) = target(subject);
+        if socket.watches.insert(subject) {
+            self.accounts.add(&mut socket.tab, Item::Watches, 1);
+            if let Some(host) = host.filter(|&host| host != self.addr) {
+                self.accounts.add_host(&socket.tab, host);
+            }
+        }
         let since = self.now;
         let watches = self.watches.0.entry(host).or_insert_with(|| HostWatches {
             since,
@@ -132,7 +151,9 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             return;
         };
         socket.watches.remove(&subject);
-        if host.is_some_and(|host| host != self.addr) {
+        self.accounts.subtract(&mut socket.tab, Item::Watches, 1);
+        if let Some(host) = host.filter(|&host| host != self.addr) {
+            self.accounts.subtract_host(&socket.tab, host);
             self.agenda
                 .watches
                 .push_back((watcher, socket.saved.port, subject, false));

@@ -17,6 +17,7 @@ use super::outbound::Outbound;
 use super::{Connection, Failure, Framing, Kernel, Kernels};
 use crate::host::Host;
 use crate::limits::{FIRST_BACKOFF, KERNEL_CALL_BACK_TIME, MAX_BACKOFF, STEADY_CONNECTION_TIME};
+use crate::log_limits::Cause;
 use crate::session::is_another_host;
 use crate::store::StoreMemory;
 
@@ -38,7 +39,7 @@ impl Kernel {
         host.counters.store_full += u64::from(matches!(failure, Failure::StoreFull));
         let repeated = (self.last_failure.as_ref())
             .is_some_and(|last| last.to_string() == failure.to_string());
-        if !repeated && host.may_log() {
+        if !repeated && host.may_log(Cause::Peer(self.log.saved.peer)) {
             tracing::info!(peer = %self.log.saved.peer, "connection ended: {failure}");
         }
         self.last_failure = Some(failure);

@@ -15,6 +15,7 @@ use super::congestion::OwnMap;
 use super::{Failure, Framing, Kernel};
 use crate::host::{Body, Host};
 use crate::limits::{MAX_KERNEL_OVERRUN_BYTES, MODEST_HOLDING_BYTES};
+use crate::log_limits::Cause;
 use crate::store::{Claim, StoreFull, StoreMemory};
 
 #[derive(Debug, Default)]
@@ -284,7 +285,7 @@ impl Kernel {
         let peer = self.log.saved.peer;
         host.counters.peers_restarted += 1;
         host.announce(peer, EventRecord::PeerRestarted { peer });
-        if host.may_log() {
+        if host.may_log(Cause::Peer(peer)) {
             tracing::warn!(%peer, "the peer has lost its state");
         }
     }

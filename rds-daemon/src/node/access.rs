@@ -6,6 +6,7 @@ use rds_proto::local::Denial;
 use rds_sock::shared::SharedMemory;
 
 use super::Node;
+use crate::log_limits::Cause;
 use crate::policy::{Access, Act, Credentials};
 use crate::store::StoreMemory;
 
@@ -46,7 +47,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
             .chain(self.directory.held_by(id).map(Act::Hold))
             .find_map(|act| self.host.access.check(&socket.credentials, act).err());
         if let Some(breach) = breach
-            && self.host.may_log()
+            && self.host.may_log(Cause::User(uid))
         {
             tracing::warn!(
                 port,

@@ -7,6 +7,7 @@ use rds_proto::local::{Counter, Info, SocketInfo};
 use rds_sock::shared::SharedMemory;
 
 use super::Node;
+use crate::quota::Account;
 use crate::store::StoreMemory;
 
 impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
@@ -55,6 +56,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
             hidden_sockets: 0,
             sessions,
             counters,
+            users: host.accounts.iter().map(Account::info).collect(),
         }
     }
 }

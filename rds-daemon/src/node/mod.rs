@@ -6,6 +6,7 @@
 mod access;
 mod audit;
 mod info;
+mod quotas;
 mod recovery;
 
 use std::net::{IpAddr, SocketAddr};
@@ -22,6 +23,7 @@ use crate::directory::{Directory, QueryTicket};
 use crate::host::{Host, Notice, Owner, Socket};
 use crate::limits::{DOWN_AFTER, PAUSE_TIME, STORE_BYTES};
 use crate::linux::Kernels;
+use crate::log_limits::Cause;
 use crate::session::Sessions;
 use crate::store::StoreMemory;
 use crate::timers::Timer;
@@ -145,6 +147,12 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
     pub fn hang_up(&mut self, now: Time, id: SocketId) {
         self.host.now = now;
         self.host.hang_up(id);
+    }
+
+    /// Whether a line that this user caused may be logged.
+    pub fn may_log(&mut self, now: Time, uid: u32) -> bool {
+        self.host.now = now;
+        self.host.may_log(Cause::User(uid))
     }
 
     /// Says which addresses the hosts to join through have now.
@@ -296,6 +304,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
                 Timer::Linger(id) => self.host.close(id),
                 Timer::StoreRetry => self.host.retry_starved(),
                 Timer::Tidy => self.host.tidy(),
+                Timer::Log => self.host.tell_left_out_lines(),
                 Timer::Seal => self.host.seal_due = true,
             }
         }

@@ -105,6 +105,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
             }
         }
         host.store.finish_recovery();
+        host.recount_all();
         // A store that holds something may yet drain. An empty one that has no room never will.
         if host.store.used_bytes() == 0 && host.store.check_room(0, Claim::Modest).is_err() {
             return Err(Damage::NoRoom);

@@ -132,12 +132,13 @@ impl Access {
         who.uid == owner || self.is_admin(who)
     }
 
-    /// Leaves out of `info` the sockets that `who` may not see, and counts them.
+    /// Leaves out of `info` the sockets that `who` may not see, and counts them. So too their users' accounts.
     pub fn conceal(&self, who: &Credentials, info: &mut Info) {
         if !self.is_admin(who) {
             let all = info.sockets.len();
             info.sockets.retain(|socket| socket.uid == who.uid);
             info.hidden_sockets = (all - info.sockets.len()) as u64;
+            info.users.retain(|user| user.uid == who.uid);
         }
     }
 

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::limits::MIN_MEMORY_QUOTA_BYTES;
+
 /// What one user may hold. `None` stands for the next default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -20,4 +22,20 @@ pub struct Quotas {
     pub each: Quota,
     /// By user id.
     pub users: BTreeMap<u32, Quota>,
+}
+
+impl Quotas {
+    /// Says what is wrong with them, if anything is.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        let named = (self.users.iter()).map(|(uid, quota)| (format!("user {uid}"), quota));
+        for (whose, quota) in named.chain([("each user".into(), &self.each)]) {
+            if let Some(bytes) = quota.memory.filter(|&bytes| bytes < MIN_MEMORY_QUOTA_BYTES) {
+                return Err(format!(
+                    "a memory quota of {bytes} bytes for {whose} is under the least, {} MiB",
+                    MIN_MEMORY_QUOTA_BYTES >> 20
+                ));
+            }
+        }
+        Ok(())
+    }
 }

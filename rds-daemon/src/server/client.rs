@@ -7,8 +7,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use mio::net::UnixStream;
 use rds_proto::datagram::SocketId;
 use rds_proto::local::{
-    FrameError, FrameHeader, FrameKind, MAX_REQUEST_BYTES, Reply, Request, WAKE_FRAME, decode_body,
-    encode_frame,
+    Denial, FrameError, FrameHeader, FrameKind, MAX_REQUEST_BYTES, Reply, Request, WAKE_FRAME,
+    decode_body, encode_frame,
 };
 use rustix::io::Errno;
 use rustix::net::{
@@ -18,6 +18,7 @@ use rustix::net::{
 
 use crate::host::Owner;
 use crate::policy::Credentials;
+use crate::quota::Tab;
 
 const SEND_FLAGS: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
 
@@ -38,6 +39,7 @@ pub(super) struct Client {
     pub stream: UnixStream,
     pub owner: Owner,
     pub credentials: Credentials,
+    pub tab: Tab,
     pub socket: Option<SocketId>,
     /// It has asked the master something, and its next request waits for the answer.
     pub awaiting: bool,
@@ -55,7 +57,7 @@ pub(super) struct Client {
 }
 
 impl Client {
-    pub fn new(stream: UnixStream, credentials: Credentials) -> Self {
+    pub fn new(stream: UnixStream, credentials: Credentials, tab: Tab) -> Self {
         Self {
             stream,
             owner: Owner {
@@ -64,6 +66,7 @@ impl Client {
                 token: 0,
             },
             credentials,
+            tab,
             socket: None,
             awaiting: false,
             ready: false,
@@ -86,7 +89,12 @@ impl Client {
                     self.incoming.extend_from_slice(&buffer[..len]);
                 }
                 // A read also ends short at a descriptor.
-                if len == READ_BYTES || self.closing || self.descriptor.is_some() {
+                let is_cut = len == READ_BYTES || self.descriptor.is_some();
+                if !self.has_whole_frame() {
+                    // It comes with a whole request, or it would be one that no quota counts.
+                    self.descriptor = None;
+                }
+                if is_cut || self.closing {
                     Reading::More
                 } else {
                     Reading::Drained
@@ -155,12 +163,13 @@ impl Client {
                 return Ok(request);
             }
         }
+        self.descriptor = None;
         Ok(None)
     }
 
     /// The memory held by a reply that the client has not taken.
     pub fn unsent_bytes(&self) -> usize {
-        self.outgoing.len()
+        self.outgoing.capacity()
     }
 
     pub fn queue(&mut self, reply: &Reply) {
@@ -200,4 +209,12 @@ impl Client {
     pub fn ring(&self) {
         let _ = rustix::net::send(&self.stream, &WAKE_FRAME, SEND_FLAGS);
     }
+}
+
+/// Tells a connection that is not let in why, and hangs up.
+pub(super) fn turn_away(stream: UnixStream, denial: Denial) {
+    let mut frame = Vec::new();
+    encode_frame(&Reply::Denied(denial), &mut frame);
+    // A new socket takes so little whole, unless its client has gone.
+    let _ = rustix::net::send(&stream, &frame, SEND_FLAGS);
 }

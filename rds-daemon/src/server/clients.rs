@@ -9,24 +9,28 @@ use hashbrown::HashMap;
 use mio::net::{UnixListener, UnixStream};
 use mio::{Interest, Registry, Token};
 use rds_ib::Time;
+use rds_ib::subnet::limits::MAX_QUERIES;
 use rds_proto::datagram::SocketId;
 use rds_proto::local::{Denial, FrameError, Info, Reply, Request, plain};
+use rds_sock::os::monotonic_nanos;
 use slab::Slab;
 
 use super::RealNode;
 use super::binding::{Binding, Unannounced};
+use super::callers::Callers;
 use super::claims::Claims;
-use super::client::{Client, Reading};
+use super::client::{Client, Reading, turn_away};
 use super::peer_credentials::peer_credentials;
 use super::plain::PlainClients;
-use crate::counters::LogLimit;
+use super::premises::Survey;
 use crate::directory::QueryTicket;
-use crate::host::Notice;
-use crate::limits::{MAX_CLIENTS, MAX_UNSENT_REPLY_BYTES};
-use crate::policy::{Act, Credentials};
+use crate::host::{Notice, Owner};
+use crate::limits::{ACCEPT_RETRY_TIME, MAX_UNSENT_REPLY_BYTES, REQUEST_TURN_TIME};
+use crate::policy::Act;
+use crate::quota::{Item, Shortage};
 
 /// How many connections one turn accepts.
-const ACCEPTS_PER_TURN: usize = 32;
+const ACCEPTS_PER_TURN: usize = 256;
 
 /// What answering a request takes.
 pub(super) struct Service<'a> {
@@ -43,12 +47,17 @@ pub(super) struct Clients {
     listener: UnixListener,
     /// The listener may have connections that no new event will tell of.
     pub accepting: bool,
+    /// When to try it again, after a failure that left a connection waiting.
+    accept_at: Option<Time>,
+    survey: Survey,
     /// A client's key is its mio token.
     table: Slab<Client>,
     /// A socket has a connection for each process that shares it.
     by_socket: HashMap<SocketId, Vec<usize>>,
     plain: PlainClients,
+    /// Those to serve: the ones that have a socket, and the rest.
     ready: VecDeque<usize>,
+    callers: Callers,
     /// This turn's binds, by client.
     unannounced: Vec<(usize, Unannounced)>,
     /// The clients that await a listing. None is removed until it has had it.
@@ -56,7 +65,6 @@ pub(super) struct Clients {
     unsent_bytes: usize,
     /// Given up for a moment when there are no more, so that a newcomer can be told so.
     spare_descriptor: Option<File>,
-    log_limit: LogLimit,
 }
 
 impl Clients {
@@ -65,46 +73,57 @@ impl Clients {
         Ok(Self {
             listener,
             accepting: true,
+            accept_at: None,
+            survey: Survey::new(),
             table: Slab::new(),
             by_socket: HashMap::new(),
             plain: PlainClients::default(),
             ready: VecDeque::new(),
+            callers: Callers::default(),
             unannounced: Vec::new(),
             queries: BTreeMap::new(),
             unsent_bytes: 0,
             spare_descriptor: File::open("/").ok(),
-            log_limit: LogLimit::default(),
         })
     }
 
+    fn has_callers(&self) -> bool {
+        self.accepting || !self.callers.is_empty()
+    }
+
     pub fn has_work(&self) -> bool {
-        self.accepting || !self.ready.is_empty()
+        !self.ready.is_empty() || (self.has_callers() && self.callers.paused_until().is_none())
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        self.plain.next_deadline()
+        let resume_at = self.callers.paused_until().filter(|_| self.has_callers());
+        let deadlines = [self.plain.next_deadline(), self.accept_at, resume_at];
+        deadlines.into_iter().flatten().min()
     }
 
     /// A stale token costs its new holder one empty read.
     pub fn mark_ready(&mut self, key: usize, closing: bool) {
         if let Some(client) = self.table.get_mut(key) {
             client.closing |= closing;
-            if !std::mem::replace(&mut client.ready, true) {
+            if std::mem::replace(&mut client.ready, true) {
+                return;
+            }
+            if client.socket.is_none() && client.tab.amounts[Item::Guests] > 0 {
+                self.callers.push(client.owner.uid, key);
+            } else {
                 self.ready.push_back(key);
             }
         }
     }
 
-    pub fn accept(&mut self, registry: &Registry) {
+    fn accept(&mut self, service: &mut Service<'_>) {
+        (service.node.accounts()).set_premises(self.survey.premises());
         for _ in 0..ACCEPTS_PER_TURN {
             if !self.accepting {
                 return;
             }
             match self.listener.accept() {
-                Ok((stream, _)) if self.table.len() < MAX_CLIENTS => self.admit(stream, registry),
-                Ok((stream, _)) => {
-                    turn_away(stream, format!("it has its limit of {MAX_CLIENTS} clients"))
-                }
+                Ok((stream, _)) => self.admit(stream, service),
                 Err(cause)
                     if matches!(
                         cause.kind(),
@@ -114,10 +133,13 @@ impl Clients {
                 Err(cause) => {
                     self.spare_descriptor = None;
                     match self.listener.accept() {
-                        Ok((stream, _)) => {
-                            turn_away(stream, format!("it cannot take another client: {cause}"))
+                        Ok((stream, _)) => turn_away(stream, no_room(service.node, &cause)),
+                        Err(again) => {
+                            self.accepting = false;
+                            if again.kind() != ErrorKind::WouldBlock {
+                                self.accept_at = Some(service.now + ACCEPT_RETRY_TIME);
+                            }
                         }
-                        Err(_) => self.accepting = false,
                     }
                     self.spare_descriptor = File::open("/").ok();
                 }
@@ -125,61 +147,163 @@ impl Clients {
         }
     }
 
-    fn admit(&mut self, mut stream: UnixStream, registry: &Registry) {
-        let entry = self.table.vacant_entry();
-        let admitted = peer_credentials(stream.as_fd()).and_then(|who| {
-            registry.register(
-                &mut stream,
-                Token(entry.key()),
-                Interest::READABLE | Interest::WRITABLE,
-            )?;
-            Ok(who)
-        });
-        match admitted {
-            Ok(who) => drop(entry.insert(Client::new(stream, who))),
-            Err(cause) => turn_away(stream, format!("it cannot take another client: {cause}")),
+    fn admit(&mut self, mut stream: UnixStream, service: &mut Service<'_>) {
+        let node = &mut *service.node;
+        let who = match peer_credentials(stream.as_fd()) {
+            Ok(who) => who,
+            Err(cause) => return turn_away(stream, no_room(node, &cause)),
+        };
+        if let Err(shortage) = node.accounts().check_connection(who.uid) {
+            return turn_away(stream, node.refuse(service.now, who.uid, shortage));
         }
+        let key = self.table.vacant_key();
+        let interest = Interest::READABLE | Interest::WRITABLE;
+        if let Err(cause) = service.registry.register(&mut stream, Token(key), interest) {
+            return turn_away(stream, no_room(node, &cause));
+        }
+        let tab = node.accounts().open_tab(who.uid);
+        self.table.insert(Client::new(stream, who, tab));
+        self.recount(key, node);
     }
 
-    /// Gives each ready client one read and one request.
+    /// Gives each ready socket one read, and the other connections their share of the time.
     pub fn serve(&mut self, service: &mut Service<'_>) {
         for key in self.plain.sweep(service.now).into_iter().flatten() {
             self.mark_ready(key, false);
         }
         for _ in 0..self.ready.len() {
-            let Some(key) = self.ready.pop_front() else {
-                break;
-            };
-            let Some(client) = self.table.get_mut(key) else {
-                continue;
-            };
-            client.ready = false;
-            let reading = match client.socket {
-                Some(id) => {
-                    let reading = client.read();
-                    service.node.wake(id);
-                    if reading == Reading::Ended {
-                        self.part(key, id, service);
-                    }
-                    reading
-                }
-                None => match self.plain.serve(key, client, service) {
-                    Some(Reading::Ended) => self.remove(key),
-                    Some(reading) => reading,
-                    None => self.converse(key, service),
-                },
-            };
-            if reading == Reading::More {
-                self.mark_ready(key, false);
+            if let Some(key) = self.ready.pop_front() {
+                self.serve_client(key, service);
             }
         }
+        self.accepting |= self.accept_at.take_if(|at| *at <= service.now).is_some();
+        if self.has_callers() && self.callers.resume(service.now) {
+            self.serve_callers(service);
+        }
+    }
+
+    fn serve_callers(&mut self, service: &mut Service<'_>) {
+        let start = clock();
+        if self.accepting {
+            self.accept(service);
+        }
+        let mut now = clock();
+        // Those that only connect and hang up must leave as fast as they come.
+        let end = now + REQUEST_TURN_TIME.max(2 * (now - start));
+        while now < end
+            && let Some(key) = self.callers.pop()
+        {
+            self.serve_client(key, service);
+            now = clock();
+        }
+        self.callers.charge(start, now);
+    }
+
+    /// Gives a client one read, or one request.
+    fn serve_client(&mut self, key: usize, service: &mut Service<'_>) {
+        let Some(client) = self.table.get_mut(key) else {
+            return;
+        };
+        // The entry may be one that an earlier holder of the key left.
+        if !std::mem::take(&mut client.ready) {
+            return;
+        }
+        let reading = match client.socket {
+            Some(id) => {
+                let reading = client.read();
+                service.node.wake(id);
+                if reading == Reading::Ended {
+                    self.part(key, id, service);
+                }
+                reading
+            }
+            None => {
+                let reading = match self.plain.serve(key, client, service) {
+                    Some(Reading::Ended) => self.remove(key, service.node),
+                    Some(reading) => reading,
+                    None => self.converse(key, service),
+                };
+                self.recount(key, service.node);
+                reading
+            }
+        };
+        if reading == Reading::More {
+            self.mark_ready(key, false);
+        }
+    }
+
+    /// Brings a client's tab up to date. The first connection of a socket is counted with that.
+    fn recount(&mut self, key: usize, node: &mut RealNode) {
+        let Some(client) = self.table.get_mut(key) else {
+            return;
+        };
+        let plain = self.plain.footprint(key);
+        let keys = client.socket.and_then(|id| self.by_socket.get(&id));
+        let has_socket = plain.has_socket || keys.is_some_and(|keys| keys.first() == Some(&key));
+        for (item, amount) in [
+            (Item::Guests, usize::from(!has_socket)),
+            (Item::Queries, usize::from(client.awaiting)),
+            (Item::Requests, plain.request_bytes),
+            (Item::Replies, plain.reply_bytes + client.unsent_bytes()),
+        ] {
+            node.accounts().set(&mut client.tab, item, amount as u64);
+        }
+    }
+
+    /// Whether a client may have a reply of any size. Others' replies do not hold root's up.
+    fn check_reply(&self, key: usize, now: Time, node: &mut RealNode) -> Result<(), Denial> {
+        let client = &self.table[key];
+        let account = &node.accounts()[&client.tab];
+        let own_bytes = account.used[Item::Replies];
+        if own_bytes >= account.allotment.reply_bytes {
+            let uid = client.owner.uid;
+            return Err(node.refuse(now, uid, Shortage::Replies(uid)));
+        }
+        let is_spared =
+            account.allotment.is_privileged && own_bytes <= MAX_UNSENT_REPLY_BYTES as u64;
+        if self.unsent_bytes > MAX_UNSENT_REPLY_BYTES && !is_spared {
+            return Err(Denial::Exhausted(
+                "too many of its replies are unread".into(),
+            ));
+        }
+        Ok(())
+    }
+
+    /// Refuses a request that would take its user past a quota. The node does so for a bind.
+    fn check_quota(
+        &self,
+        key: usize,
+        request: &Request,
+        service: &mut Service<'_>,
+    ) -> Result<(), Denial> {
+        let client = &self.table[key];
+        let (uid, accounts) = (client.owner.uid, service.node.accounts());
+        let account = &accounts[&client.tab];
+        let share = account.allotment.sharer.share_of(MAX_QUERIES);
+        let checked = match request {
+            Request::Query(_)
+                if share < MAX_QUERIES && account.used[Item::Queries] >= share as u64 =>
+            {
+                Err(Shortage::Queries(uid))
+            }
+            Request::Info | Request::Query(_) => {
+                return self.check_reply(key, service.now, service.node);
+            }
+            Request::Reattach { id, .. } if self.by_socket.contains_key(id) => {
+                accounts.check_socket(uid)
+            }
+            _ => Ok(()),
+        };
+        checked.map_err(|shortage| service.node.refuse(service.now, uid, shortage))
     }
 
     fn part(&mut self, key: usize, id: SocketId, service: &mut Service<'_>) {
         match self.by_socket.get_mut(&id) {
             Some(keys) if keys.len() > 1 => {
                 keys.retain(|&other| other != key);
-                self.remove(key);
+                let first = keys[0];
+                self.remove(key, service.node);
+                self.recount(first, service.node);
             }
             // We hang up in turn once its ring is stored, which is what `close` awaits.
             _ => {
@@ -197,13 +321,18 @@ impl Clients {
         let client = &mut self.table[key];
         match client.next_request() {
             Ok(Some(request)) => {
-                if let Some(reply) = self.answer(key, &request, service) {
+                let reply = match self.check_quota(key, &request, service) {
+                    Ok(()) => self.answer(key, &request, service),
+                    Err(denial) => Some(Reply::Denied(denial)),
+                };
+                self.table[key].take_descriptor();
+                if let Some(reply) = reply {
                     self.flush(key, Some(&reply));
                 }
                 Reading::More
             }
             Ok(None) => match client.read() {
-                Reading::Ended => self.remove(key),
+                Reading::Ended => self.remove(key, service.node),
                 Reading::Drained if !client.has_whole_frame() => Reading::Drained,
                 _ => Reading::More,
             },
@@ -217,10 +346,11 @@ impl Clients {
                 if matches!(error, FrameError::Version { .. }) {
                     client.ring();
                 }
-                if self.log_limit.admits(service.now) {
-                    tracing::warn!(pid = client.owner.pid, "dropping a client: {error}");
+                let Owner { uid, pid, .. } = client.owner;
+                if service.node.may_log(service.now, uid) {
+                    tracing::warn!(uid, pid, "dropping a client: {error}");
                 }
-                self.remove(key)
+                self.remove(key, service.node)
             }
         }
     }
@@ -252,9 +382,6 @@ impl Clients {
             client,
         };
         let bound = match *request {
-            Request::Info | Request::Query(_) if self.unsent_bytes > MAX_UNSENT_REPLY_BYTES => Err(
-                Denial::Exhausted("too many of its replies are unread".into()),
-            ),
             Request::Info => {
                 let mut info = (service.info)(service.node);
                 (service.node.access()).conceal(&client.credentials, &mut info);
@@ -283,7 +410,6 @@ impl Clients {
             Request::Reattach { id, token, layout } => binding.reattach(id, token, layout),
             Request::Adopt { addr, layout } => binding.adopt(addr, layout),
         };
-        client.take_descriptor();
         let id = match bound {
             Ok(id) => id,
             Err(denial) => return Some(Reply::Denied(denial)),
@@ -307,8 +433,10 @@ impl Clients {
         client.unsent_bytes() == 0
     }
 
-    fn remove(&mut self, key: usize) -> Reading {
-        self.unsent_bytes -= self.table.remove(key).unsent_bytes();
+    fn remove(&mut self, key: usize, node: &mut RealNode) -> Reading {
+        let client = self.table.remove(key);
+        self.unsent_bytes -= client.unsent_bytes();
+        node.accounts().close_tab(client.tab);
         Reading::Ended
     }
 
@@ -328,10 +456,12 @@ impl Clients {
         while let Some((ticket, listing)) = node.next_listing() {
             if let Some(key) = self.queries.remove(&ticket) {
                 self.table[key].awaiting = false;
+                let listing = self.check_reply(key, clock(), node).and(listing);
                 self.flush(
                     key,
                     Some(&listing.map_or_else(Reply::Denied, Reply::Listing)),
                 );
+                self.recount(key, node);
                 self.mark_ready(key, false);
             }
         }
@@ -348,7 +478,7 @@ impl Clients {
                 Notice::Closed(id) => {
                     claims.revoke(id);
                     for key in self.by_socket.remove(&id).into_iter().flatten() {
-                        self.remove(key);
+                        self.remove(key, node);
                     }
                 }
             }
@@ -356,8 +486,11 @@ impl Clients {
     }
 }
 
-fn turn_away(stream: UnixStream, why: String) {
-    let mut client = Client::new(stream, Credentials::default());
-    client.queue(&Reply::Denied(Denial::Exhausted(why)));
-    client.flush();
+fn clock() -> Time {
+    Time::from_nanos(monotonic_nanos())
+}
+
+fn no_room(node: &mut RealNode, cause: &io::Error) -> Denial {
+    node.note_turned_away();
+    Denial::Exhausted(format!("it cannot take another client: {cause}"))
 }

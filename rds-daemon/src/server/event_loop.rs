@@ -173,6 +173,7 @@ impl Daemon {
         self.hca.set_allow_list(&allowed);
         self.node.set_allow_list(now(), allowed);
         (self.socket_path).set_policy(now(), &mut self.node, &config.policy);
+        self.node.set_quotas(&config.quotas);
     }
 
     /// The Unix socket that clients attach to.
@@ -266,7 +267,6 @@ impl Daemon {
 
     fn turn(&mut self, now: Time, lifeline: BorrowedFd<'_>) -> bool {
         let registry = self.poll.registry();
-        self.clients.accept(registry);
         self.clients.serve(&mut Service {
             now,
             node: &mut self.node,

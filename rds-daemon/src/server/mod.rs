@@ -2,6 +2,7 @@
 
 mod alarm_clock;
 mod binding;
+mod callers;
 mod claims;
 mod client;
 mod clients;
@@ -12,6 +13,7 @@ mod mapped_file;
 mod network;
 mod peer_credentials;
 mod plain;
+mod premises;
 mod reload;
 mod resolver;
 mod state_dir;
@@ -126,6 +128,9 @@ impl Config {
                 self.down_after
             )));
         }
+        self.quotas.check().map_err(|fault| {
+            Error::new(fault).hint_at("give the size with its unit, as in \"256 MiB\"")
+        })?;
         self.policy.check().map_err(Error::new)?;
         self.check_cluster(self.addr.to_canonical())?;
         self.check_allow(self.addr.to_canonical())?;

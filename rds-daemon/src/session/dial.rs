@@ -17,9 +17,9 @@ use rds_sock::shared::{SharedMemory, check_host};
 use super::{Connection, Failure, SessionKey, Sessions};
 use crate::host::Host;
 use crate::limits::{
-    FIRST_BACKOFF, MAX_BACKOFF, MAX_PEER_WATCHES, REFUSAL_LOG_INTERVAL, STALE_CALL_TIME,
-    STEADY_CONNECTION_TIME,
+    FIRST_BACKOFF, MAX_BACKOFF, MAX_PEER_WATCHES, STALE_CALL_TIME, STEADY_CONNECTION_TIME,
 };
+use crate::log_limits::Cause;
 use crate::store::StoreMemory;
 
 #[derive(Clone, Copy, Debug)]
@@ -167,11 +167,7 @@ impl Sessions {
 
     /// A peer that is refused calls again several times a second.
     fn may_log_refusal(&mut self, now: Time) -> bool {
-        let is_due = self.log_refusal_at <= now;
-        if is_due {
-            self.log_refusal_at = now + REFUSAL_LOG_INTERVAL;
-        }
-        is_due
+        self.refusal_log.admits(now, "refused peers")
     }
 
     pub fn on_established<M: StoreMemory, R: SharedMemory>(
@@ -356,8 +352,8 @@ impl Sessions {
             .last_failure
             .as_ref()
             .is_some_and(|last| last.to_string() == failure.to_string());
-        if !repeated && host.may_log() {
-            let peer = session.stream.peer();
+        let peer = session.stream.peer();
+        if !repeated && host.may_log(Cause::Peer(peer)) {
             match failure {
                 Failure::Channel(CloseReason::Key(fault)) if fault != KeyFault::Removed => {
                     tracing::warn!(%peer, "cannot connect: {fault}")

@@ -181,9 +181,8 @@ impl Grants {
         if bytes > 0 {
             lane.reserved -= bytes;
             self.reserved -= bytes;
-            host.store.end_promise(bytes);
+            host.end_credit(port, bytes);
             let entry = host.ports.entry(port);
-            entry.credit_bytes -= bytes;
             entry.overdraft.take_if(|holder| *holder == self.session);
             host.ports.mark_due(port);
         }
@@ -253,8 +252,7 @@ impl Grants {
             lane.reserved += more;
             lane.granted_at = host.now;
             self.reserved += more;
-            host.store.promise(more);
-            host.ports.entry(port).credit_bytes += more;
+            host.grant_credit(port, more);
             host.counters.credit_grants += 1;
             frames.push_back(ControlFrame::Grant {
                 port,

@@ -7,6 +7,7 @@ use rds_sock::shared::SharedMemory;
 use super::{Failure, Stream};
 use crate::host::Host;
 use crate::limits::{ALLOWANCE_BYTES, MAX_UNACKED_BYTES};
+use crate::log_limits::Cause;
 use crate::store::{Cursor, StoreMemory};
 
 /// Where a greeting says to go on from.
@@ -69,7 +70,7 @@ impl Stream {
             let peer = self.peer();
             host.counters.peers_restarted += 1;
             host.announce(peer, EventRecord::PeerRestarted { peer });
-            if host.may_log() {
+            if host.may_log(Cause::Peer(peer)) {
                 tracing::warn!(%peer, "the peer has lost its state");
             }
         }

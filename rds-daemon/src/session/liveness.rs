@@ -11,6 +11,7 @@ use rds_sock::shared::SharedMemory;
 
 use super::Sessions;
 use crate::host::Host;
+use crate::log_limits::Cause;
 use crate::store::StoreMemory;
 
 /// How many probes fit in the time that a peer has to answer one.
@@ -69,7 +70,7 @@ impl Liveness {
         }
         if std::mem::replace(&mut self.verdict, Verdict::Up) != Verdict::Up {
             host.announce(peer, event);
-            if host.may_log() {
+            if host.may_log(Cause::Peer(peer)) {
                 tracing::info!(%peer, "peer up");
             }
         }
@@ -126,7 +127,7 @@ impl Liveness {
             self.newcomers.clear();
             host.counters.peers_down += 1;
             host.announce(peer, EventRecord::PeerDown { peer });
-            if host.may_log() {
+            if host.may_log(Cause::Peer(peer)) {
                 tracing::warn!(%peer, "peer down: its datagrams wait until it answers");
             }
         }

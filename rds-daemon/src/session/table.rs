@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use hashbrown::HashMap;
-use rds_ib::{ChannelId, Hca, PeerRules, Time};
+use rds_ib::{ChannelId, Hca, LogLimit, PeerRules, Time};
 use rds_proto::cluster::ClusterKey;
 use rds_proto::local::{SessionInfo, SessionState};
 use rds_proto::session::SocketWatch;
@@ -20,7 +20,7 @@ use super::stream::Partial;
 use super::{Failure, Session, SessionKey, Stream};
 use crate::host::FlowId;
 use crate::host::{Agenda, Host};
-use crate::limits::{FIRST_BACKOFF, MAX_SESSIONS};
+use crate::limits::{FIRST_BACKOFF, MAX_SESSIONS, REFUSAL_LOG_INTERVAL};
 use crate::store::saved::{LoggedRun, SavedPartial, SavedSession};
 use crate::store::{Claim, Damage, Queue, RecordId, StoreFull, StoreMemory};
 use crate::timers::Timer;
@@ -51,7 +51,7 @@ pub struct Sessions {
     pub(super) postponed_at: Option<Time>,
     pub(super) down_after: Duration,
     pub(super) cluster: ClusterKey,
-    pub(super) log_refusal_at: Time,
+    pub(super) refusal_log: LogLimit,
     /// The peers that were called this turn.
     pub(super) unreached: Vec<IpAddr>,
     /// When this process last went on after a pause. Silence before then is not the peers' fault.
@@ -72,7 +72,7 @@ impl Sessions {
             postponed_at: None,
             down_after,
             cluster,
-            log_refusal_at: Time::ZERO,
+            refusal_log: LogLimit::new(1, REFUSAL_LOG_INTERVAL),
             unreached: Vec::new(),
             awake_since: Time::ZERO,
         }

@@ -18,6 +18,7 @@ mod linux_ib;
 mod lost_state;
 mod plain;
 mod policy;
+mod quotas;
 mod restart;
 mod restart_under_load;
 mod roce;

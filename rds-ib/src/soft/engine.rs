@@ -9,7 +9,7 @@ use ringbuf::storage::Heap;
 use ringbuf::traits::Observer;
 
 use super::Resources;
-use super::cm::{Lookups, NoticeTimes};
+use super::cm::{Lookups, NOTICE_LIMITS, NoticeLimits};
 use super::migration::Stage;
 use super::paths::{PathCache, ReducedPaths};
 use super::rc::Failure;
@@ -55,7 +55,7 @@ pub struct Engine {
     pub(super) seen_requests: SeenSalts,
     /// Channels whose key has been removed.
     pub(super) revoked: Vec<ChannelId>,
-    pub(super) notices_logged_until: NoticeTimes,
+    pub(super) notice_limits: NoticeLimits,
     pub(super) channels: ChannelTable,
     pub(super) paths: PathCache,
     pub(super) reduced_paths: ReducedPaths,
@@ -88,7 +88,7 @@ impl Engine {
             entropy,
             seen_requests: SeenSalts::default(),
             revoked: Vec::new(),
-            notices_logged_until: NoticeTimes::default(),
+            notice_limits: NOTICE_LIMITS,
             channels: ChannelTable::default(),
             paths,
             reduced_paths: ReducedPaths::default(),

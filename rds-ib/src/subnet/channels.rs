@@ -8,7 +8,7 @@ use rds_proto::mad::sa::{SaMessage, Status};
 
 use super::election::Role;
 use super::greeting::Failure;
-use super::limits::{MAX_ACCEPTED, MAX_ACCEPTED_FROM_HOST, WARNING_INTERVAL};
+use super::limits::{MAX_ACCEPTED, MAX_ACCEPTED_FROM_HOST};
 use super::links::Origin;
 use super::replica::Replica;
 use super::wire::{Message, Reply, Request};
@@ -315,8 +315,10 @@ impl Subnet {
     }
 
     fn warn_of(&mut self, now: Time, host: IpAddr, failure: Failure) {
-        if self.next_warning_at <= now {
-            self.next_warning_at = now + WARNING_INTERVAL;
+        if self
+            .stranger_log
+            .admits(now, "hosts that cannot be in the cluster")
+        {
             tracing::warn!("cannot be in one cluster with {host}, which {failure}");
         }
     }

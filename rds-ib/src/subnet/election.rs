@@ -165,7 +165,7 @@ impl Subnet {
     ) {
         self.contacts.set_failure(remote, None);
         if matches!(self.role, Role::Seeking(_)) {
-            self.attach(channel, remote);
+            self.attach(now, channel, remote);
         }
         let is_outranked = self.is_outranked(remote, &info);
         match &mut self.role {
@@ -242,8 +242,10 @@ impl Subnet {
         self.contacts.rest(remote, now + self.timing.beats(2));
     }
 
-    fn attach(&mut self, channel: ChannelId, master: IpAddr) {
-        tracing::info!(%master, "attached to a master");
+    fn attach(&mut self, now: Time, channel: ChannelId, master: IpAddr) {
+        if self.master_log.admits(now, "masters") {
+            tracing::info!(%master, "attached to a master");
+        }
         self.counters.attachments += 1;
         self.role = Role::Attached(Attachment {
             channel,
@@ -270,7 +272,9 @@ impl Subnet {
         else {
             return;
         };
-        tracing::info!(%master, "lost the master");
+        if self.master_log.admits(now, "masters") {
+            tracing::info!(%master, "lost the master");
+        }
         self.links.close(*channel);
         for &host in iter::once(master).chain(standbys) {
             self.contacts.add_lead(host);
@@ -301,7 +305,9 @@ impl Subnet {
     }
 
     fn become_master(&mut self, now: Time, table: Vec<Node>) {
-        tracing::info!(known_nodes = table.len(), "this node is now the master");
+        if self.master_log.admits(now, "masters") {
+            tracing::info!(known_nodes = table.len(), "this node is now the master");
+        }
         self.counters.takeovers += 1;
         let (mlids, seed) = (self.mlids.clone(), self.random.u64(..));
         let mut directory = Directory::new(now, &self.agent.node, table, self.timing, mlids, seed);
@@ -369,12 +375,14 @@ impl Subnet {
         if master.handover.is_none_or(|(to, _)| to != channel) {
             return;
         }
-        tracing::info!(master = %remote, "handed over to a better master");
+        if self.master_log.admits(now, "masters") {
+            tracing::info!(master = %remote, "handed over to a better master");
+        }
         self.counters.handovers += 1;
         self.replica = Replica::new(now, master.directory.table(now));
         self.seek(now, self.timing.beats(3), None);
         if origin == Origin::Dialled {
-            return self.attach(channel, remote);
+            return self.attach(now, channel, remote);
         }
         self.contacts.add_lead(remote);
         let redirect = Message::Redirect(ClassPortInfo {

@@ -61,6 +61,8 @@ pub(super) const MAX_WANTED_PATHS: usize = 256;
 pub(super) const PATH_QUERIES: usize = 4;
 /// Between log lines about refused hosts.
 pub(super) const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+/// Log lines about masters, and about nodes that are down: a burst, then one for each such interval.
+pub(super) const LOG_BURST: u32 = 20;
 
 /// Every patience, as a number of beats. A node polls its master once a beat.
 #[derive(Clone, Copy, Debug)]

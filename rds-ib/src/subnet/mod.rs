@@ -30,13 +30,13 @@ pub use self::api::{Member, Notice, QueryId, ServiceAddr, SubnetConfig, SubnetEv
 use self::contacts::Contacts;
 use self::election::{Role, Search};
 use self::greeting::Greeting;
-use self::limits::Timing;
+use self::limits::{LOG_BURST, Timing, WARNING_INTERVAL};
 use self::links::Links;
 pub use self::memory::Memory;
 use self::node::Node;
 use self::replica::Replica;
 use self::wire::Topic;
-use crate::{Hca, ServiceId, Time};
+use crate::{Hca, LogLimit, ServiceId, Time};
 
 /// What every node's subnet manager listens on.
 pub const SERVICE: ServiceId = ServiceId(0x0200_5244_5300_534d);
@@ -77,7 +77,8 @@ pub struct Subnet {
     /// None while the node is alone.
     beat_at: Option<Time>,
     due_at: Option<Time>,
-    next_warning_at: Time,
+    stranger_log: LogLimit,
+    master_log: LogLimit,
     is_stopped: bool,
     counters: Counters,
 }
@@ -127,7 +128,8 @@ impl Subnet {
             told_memory: memory,
             beat_at: None,
             due_at: Some(Time::ZERO),
-            next_warning_at: Time::ZERO,
+            stranger_log: LogLimit::new(1, WARNING_INTERVAL),
+            master_log: LogLimit::new(LOG_BURST, WARNING_INTERVAL),
             is_stopped: false,
             counters: Counters::default(),
         }

@@ -6,8 +6,11 @@ use super::TcpHca;
 use super::connection::{Protection, State};
 use super::handshake::{ANSWER_BYTES, CALL_BYTES, Call, Offer};
 use super::wire::Fault;
-use crate::limits::{REFUSAL_LOG_INTERVAL, TCP_MAX_HALF_OPEN};
+use crate::limits::TCP_MAX_HALF_OPEN;
 use crate::{ChannelId, CloseReason, KeyFault, Keyring, Time};
+
+/// What the lines that share one limit are about.
+const REFUSALS: &str = "refused TCP connections";
 
 impl TcpHca {
     /// Requires one of `keys` of every `tcp` peer from now on. Channels that have none of them close.
@@ -80,8 +83,8 @@ impl TcpHca {
                 Ok(Some(CALL_BYTES))
             }
             Err(fault) => {
-                if fault == Fault::Key(KeyFault::Unknown) && self.refusal_log_at <= now {
-                    self.refusal_log_at = now + REFUSAL_LOG_INTERVAL;
+                if fault == Fault::Key(KeyFault::Unknown) && self.refusal_log.admits(now, REFUSALS)
+                {
                     let theirs = call.keys[0];
                     tracing::warn!(%peer, "refused a peer with the wrong key: it has {theirs}, and this host {keys}");
                 }
@@ -104,8 +107,7 @@ impl TcpHca {
 
     /// A caller's own operator learns the reason from its `Closed`.
     pub(super) fn log_refusal(&mut self, now: Time, peer: IpAddr, fault: KeyFault) {
-        if self.refusal_log_at <= now {
-            self.refusal_log_at = now + REFUSAL_LOG_INTERVAL;
+        if self.refusal_log.admits(now, REFUSALS) {
             tracing::warn!(%peer, "refused a TCP connection: {fault}");
         }
     }

@@ -34,14 +34,16 @@ use self::lookup::Lookups;
 use self::outbound::Unacknowledged;
 use self::wire::Frame;
 use crate::hca::only_path;
-use crate::limits::{MAX_DEFERRAL, RAW_MESSAGE_BYTES, TCP_LOG_INTERVAL, TCP_STEPS_PER_TURN};
+use crate::limits::{
+    MAX_DEFERRAL, RAW_MESSAGE_BYTES, REFUSAL_LOG_INTERVAL, TCP_LOG_INTERVAL, TCP_STEPS_PER_TURN,
+};
 use crate::link::{self, sys};
 use crate::prefix::{AllowList, Screened};
 use crate::time::earlier;
 use crate::{
     ChannelId, ChannelStats, CloseReason, Endpoint, Entropy, Event, Hca, Inquirer, Keyring,
-    LookupData, LookupId, OpenError, PathInfo, PeerRules, PrivateData, SendStatus, ServiceId, Time,
-    Transport,
+    LogLimit, LookupData, LookupId, OpenError, PathInfo, PeerRules, PrivateData, SendStatus,
+    ServiceId, Time, Transport,
 };
 
 /// Where a Linux kernel listens, and calls.
@@ -78,8 +80,8 @@ pub struct TcpHca {
     outboxes: Spares,
     outbox_bytes: usize,
     counters: Counters,
-    log_at: Time,
-    refusal_log_at: Time,
+    log_limit: LogLimit,
+    refusal_log: LogLimit,
 }
 
 impl TcpHca {
@@ -122,8 +124,8 @@ impl TcpHca {
             outboxes: Spares::default(),
             outbox_bytes: 0,
             counters: Counters::default(),
-            log_at: Time::ZERO,
-            refusal_log_at: Time::ZERO,
+            log_limit: LogLimit::new(1, TCP_LOG_INTERVAL),
+            refusal_log: LogLimit::new(1, REFUSAL_LOG_INTERVAL),
         })
     }
 
@@ -146,11 +148,7 @@ impl TcpHca {
     }
 
     fn may_log(&mut self, now: Time) -> bool {
-        let is_due = self.log_at <= now;
-        if is_due {
-            self.log_at = now + TCP_LOG_INTERVAL;
-        }
-        is_due
+        self.log_limit.admits(now, "TCP connections")
     }
 
     fn take_event(&mut self) -> Option<Event<'static>> {

@@ -23,6 +23,25 @@ pub struct Info {
     /// By peer.
     pub sessions: Vec<SessionInfo>,
     pub counters: Vec<Counter>,
+    /// By user id, those that have a connection or a socket.
+    pub users: Vec<UserInfo>,
+}
+
+/// What a user holds, and may hold. `None` means no quota.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UserInfo {
+    pub uid: u32,
+    /// Its connections, and its sockets that have none.
+    pub sockets: u64,
+    pub socket_quota: Option<u64>,
+    pub memory_bytes: u64,
+    pub memory_quota_bytes: Option<u64>,
+    /// The two largest parts of that memory, and the quota that each has.
+    pub sending_bytes: u64,
+    pub receiving_bytes: u64,
+    pub queue_quota_bytes: Option<u64>,
+    /// Some socket of its is held back by a quota.
+    pub waiting: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -136,6 +136,12 @@ impl SharedMemory for Mapping {
         bytes
     }
 
+    fn let_go(&self) {
+        // SAFETY: the mapping is shared, so the file keeps every byte, and the next access finds it
+        // again. If it fails, the pages merely stay.
+        let _ = unsafe { self.0.unchecked_advise(UncheckedAdvice::DontNeed) };
+    }
+
     fn discard(&self, range: Range<usize>) {
         let page = rustix::param::page_size();
         let (start, end) = (range.start.next_multiple_of(page), range.end / page * page);

@@ -35,6 +35,9 @@ pub trait SharedMemory {
 
     /// Gives the whole pages within `range` back to the system. They read as zeros afterwards.
     fn discard(&self, range: Range<usize>);
+
+    /// Takes the pages out of this process's resident memory until it next uses them. No byte changes.
+    fn let_go(&self) {}
 }
 
 const PAGE_BYTES: usize = 4096;

@@ -100,6 +100,7 @@ pub struct Client {
     pub accepted: u64,
     pub(crate) me: ClientId,
     pub(crate) host: usize,
+    pub(crate) uid: u32,
     pub(crate) phase: Phase,
     pub(crate) attached: bool,
     /// Whether the daemon's store has its socket.
@@ -139,6 +140,7 @@ impl Client {
             accepted: 0,
             me,
             host,
+            uid: 0,
             phase: Phase::Open,
             attached: true,
             record: Record::Stored,

@@ -28,8 +28,12 @@ impl Cluster {
         }
         let memory = Rings::default();
         let shared = memory.for_daemon(&self.machines[host].fuse);
+        let owner = Owner {
+            uid: self.user,
+            ..Owner::default()
+        };
         let answer = self.survive(host, |this| {
-            let bound = this.daemon(host).node.bind(port, Owner::default(), shared);
+            let bound = this.daemon(host).node.bind(port, owner, shared);
             this.take_turn(host);
             bound.ok()
         });
@@ -42,6 +46,7 @@ impl Cluster {
         let client = ClientId(self.clients.len());
         tracing::debug!("{client:?} binds {addr} as {id}");
         (self.clients).push(Client::new(client, host, (id, addr), memory));
+        self.clients[client.0].uid = owner.uid;
         self.machines[host].clients.insert(id, client);
         self.clients[client.0].has_default_credit = self.ledger.hosts_sending_to(addr) > 0;
         self.ledger.bind(client, id, addr);

@@ -137,6 +137,7 @@ impl Cluster {
         let mut failures = Vec::new();
         for (host, machine) in self.machines.iter().enumerate() {
             assert_eq!(self.info(host).sockets, [], "host {host} keeps sockets");
+            assert_eq!(self.info(host).users, [], "host {host} keeps accounts");
             let counters = machine.counters();
             assert_eq!(
                 counters.get("peer_protocol_errors"),

@@ -13,6 +13,9 @@ use crate::memory::Crash;
 /// More turns than this in a row, with nothing to do and no sleep, are a busy loop.
 const MAX_IDLE_TURNS: u32 = 200;
 
+/// Users' accounts are checked after recovery, and then this often. A mistake in one stays.
+const TURNS_PER_AUDIT: u64 = 32;
+
 impl Cluster {
     /// Runs code of the host's daemon. None means that it was killed on the way.
     pub(super) fn survive<T>(
@@ -78,8 +81,14 @@ impl Cluster {
         for &call in &calls {
             self.answer(host, call);
         }
-        let Daemon { node, hca, .. } = self.daemon(host);
+        let daemon = self.daemon(host);
+        let is_audited = daemon.turns.is_multiple_of(TURNS_PER_AUDIT);
+        daemon.turns += 1;
+        let Daemon { node, hca, .. } = daemon;
         let worked = node.turn(now, hca);
+        if is_audited && let Err(fault) = node.audit_accounts() {
+            panic!("P5: on host {host}, {fault}");
+        }
         for call in calls {
             if let Call::Attach(client) = call
                 && self[client].attached

@@ -47,6 +47,8 @@ pub struct Setup {
     pub ipv6: bool,
     pub mtu: u32,
     pub store_bytes: u64,
+    /// The memory quota of each user but root, in place of the default.
+    pub memory_quota: Option<u64>,
     /// One way, between any two hosts.
     pub latency: Duration,
     /// The longest that a process takes to run once woken. More means larger batches.
@@ -68,6 +70,7 @@ impl Default for Setup {
             ipv6: false,
             mtu: 1500,
             store_bytes: 256 << 20,
+            memory_quota: None,
             latency: Duration::from_micros(100),
             wake_time: Duration::from_micros(20),
             patience: Duration::ZERO,
@@ -111,6 +114,8 @@ impl Agenda {
 #[derive(Debug)]
 pub struct Cluster {
     pub network: Network,
+    /// The user of the clients that bind from now on.
+    pub user: u32,
     setup: Setup,
     now: Time,
     agenda: Agenda,
@@ -152,6 +157,7 @@ impl Cluster {
         let mut cluster = Self {
             network: Network::new(setup.hosts, setup.latency, random.fork()),
             setup,
+            user: 0,
             // A monotonic clock has run since boot.
             now: Time::ZERO + Duration::from_secs(1000),
             agenda: Agenda::default(),

@@ -58,7 +58,11 @@ impl Cluster {
         if self[client].record == Record::Lost {
             self.clients[client.0].take_over();
             let (old_id, port) = (self[client].id, self[client].addr.port());
-            let adopted = (self.daemon(host).node).adopt(port, Owner::default(), memory);
+            let owner = Owner {
+                uid: self[client].uid,
+                ..Owner::default()
+            };
+            let adopted = (self.daemon(host).node).adopt(port, owner, memory);
             let Ok((id, _)) = adopted else {
                 return self.turn_out(client);
             };

@@ -109,7 +109,10 @@ impl Ledger {
             lives: vec![0; setup.hosts],
             is_calm: setup.calm,
             is_linux: setup.linux,
-            store_bytes: setup.store_bytes,
+            // Under a small quota, a datagram's copies get only as much as in a store of this size.
+            store_bytes: (setup.memory_quota)
+                .map_or(u64::MAX, |_| 16 << 20)
+                .min(setup.store_bytes),
             ..Self::default()
         }
     }

@@ -73,6 +73,7 @@ const REQUIRED: &[&str] = &[
     "pauses",
     "peers_down",
     "peers_restarted",
+    "quota_waits",
     "pings_answered",
     "ports_congested",
     "runs_resent",

@@ -30,6 +30,7 @@ pub enum Feature {
     Die,
     Vandal,
     SmallStore,
+    SmallQuotas,
     SmallBuffers,
     Deadlines,
     Pins,
@@ -75,6 +76,7 @@ const DEEDS: &[Feature] = &[
 /// What colours a whole run.
 const HABITS: &[Feature] = &[
     SmallStore,
+    SmallQuotas,
     SmallBuffers,
     Deadlines,
     Pins,

@@ -111,6 +111,8 @@ impl Run {
             } else {
                 64 << 20
             },
+            memory_quota: (features.has(Feature::SmallQuotas))
+                .then(|| pick(&mut random, [256 << 10, 256 << 10, 1 << 20, 4 << 20])),
             latency: micros(pick(&mut random, [5, 100, 100, 2000])),
             wake_time: micros(pick(&mut random, [10, 50, 500])),
             patience: micros(pick(&mut random, [0, 0, 50])),
@@ -167,8 +169,10 @@ impl Run {
             }
         }
 
-        // At its limit a store holds up everyone, as P5 allows.
-        if !self.features.has(Feature::SmallStore) && !self.features.is_calm && self.random.bool() {
+        // At its limit a store holds up everyone, as P5 allows, and a quota all of its user's sockets.
+        let has_room =
+            !self.features.has(Feature::SmallStore) && !self.features.has(Feature::SmallQuotas);
+        if has_room && !self.features.is_calm && self.random.bool() {
             let dead = Vec::from_iter((0..self.hosts).filter(|_| self.random.u8(..4) == 0));
             tracing::debug!("the faults end, but hosts {dead:?} are cut off");
             self.cluster.check_isolation(&dead);

@@ -36,6 +36,9 @@ impl Run {
     }
 
     pub(super) fn bind(&mut self, host: usize) {
+        if self.features.has(Feature::SmallQuotas) {
+            self.cluster.user = super::pick(&mut self.random, [0, 1, 1, 1, 2]);
+        }
         let Some(client) = self.cluster.try_bind(host, self.random.u16(PORTS)) else {
             return;
         };

@@ -12,6 +12,7 @@ mod groups;
 mod linux;
 mod masters;
 mod paths;
+mod quotas;
 mod recovery;
 mod scale;
 mod services;

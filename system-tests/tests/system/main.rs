@@ -11,6 +11,7 @@ mod idle;
 mod isolation;
 mod keys;
 mod preload;
+mod quotas;
 mod records;
 mod send_errors;
 mod strays;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rds_sock::DaemonClient;
 
-use self::view::{Node, Session};
+use self::view::{Node, Session, User};
 use super::Globals;
 use crate::failure::Result;
 use crate::output::{Format, notice, print_line};
@@ -26,6 +26,8 @@ enum Topic {
     Sockets,
     /// The other hosts that this one has talked to
     Sessions,
+    /// What each user holds, against its quota
+    Users,
     /// Every counter
     Counters,
 }
@@ -39,10 +41,12 @@ pub fn run(args: Args, globals: &Globals) -> Result<()> {
             json(&node.sockets)
         }
         (Format::Json, Some(Topic::Sessions)) => json(&node.sessions),
+        (Format::Json, Some(Topic::Users)) => json(&node.users),
         (Format::Json, Some(Topic::Counters)) => json(&node.counters),
         (Format::Text, None) => overview(&node),
         (Format::Text, Some(Topic::Sockets)) => sockets(&node),
         (Format::Text, Some(Topic::Sessions)) => sessions(&node.sessions),
+        (Format::Text, Some(Topic::Users)) => users(&node.users),
         (Format::Text, Some(Topic::Counters)) => counters(node.counters.iter()),
     })
 }
@@ -68,6 +72,7 @@ fn overview(node: &Node) -> String {
         heading,
         sockets(node),
         sessions(&node.sessions),
+        users(&node.users),
         counters(counted),
     ]
     .join("\n\n")
@@ -137,6 +142,25 @@ fn sessions(sessions: &[Session]) -> String {
     });
     table(header, rows)
         .unwrap_or("No session: one opens with the first datagram to or from another host.".into())
+}
+
+fn users(users: &[User]) -> String {
+    let header = ["UID", "STATE", "SOCKETS", "MEMORY", "SENDING", "RECEIVING"];
+    let against = |show: fn(u64) -> String, used, quota: Option<u64>| match quota {
+        Some(quota) => format!("{} of {}", show(used), show(quota)),
+        None => show(used),
+    };
+    let rows = users.iter().map(|user| {
+        [
+            user.uid.to_string(),
+            if user.waiting { "waiting" } else { "ok" }.into(),
+            against(grouped, user.sockets, user.socket_quota),
+            against(bytes, user.memory_bytes, user.memory_quota_bytes),
+            against(bytes, user.sending_bytes, user.queue_quota_bytes),
+            against(bytes, user.receiving_bytes, user.queue_quota_bytes),
+        ]
+    });
+    table(header, rows).unwrap_or("No user holds anything.".into())
 }
 
 fn counters<'a>(counters: impl Iterator<Item = (&'a String, &'a u64)>) -> String {

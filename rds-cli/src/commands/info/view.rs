@@ -6,7 +6,7 @@ use std::fs;
 use std::net::IpAddr;
 
 use rds_ib::{KeyId, Transport};
-use rds_proto::local::{Info, SessionInfo, SessionState, SocketInfo};
+use rds_proto::local::{Info, SessionInfo, SessionState, SocketInfo, UserInfo};
 use serde::Serialize;
 
 #[derive(Debug, Serialize)]
@@ -23,7 +23,21 @@ pub struct Node {
     pub sockets: Vec<Socket>,
     pub hidden_sockets: u64,
     pub sessions: Vec<Session>,
+    pub users: Vec<User>,
     pub counters: BTreeMap<String, u64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct User {
+    pub uid: u32,
+    pub waiting: bool,
+    pub sockets: u64,
+    pub socket_quota: Option<u64>,
+    pub memory_bytes: u64,
+    pub memory_quota_bytes: Option<u64>,
+    pub sending_bytes: u64,
+    pub receiving_bytes: u64,
+    pub queue_quota_bytes: Option<u64>,
 }
 
 #[derive(Debug, Serialize)]
@@ -78,11 +92,28 @@ impl From<Info> for Node {
                 .into_iter()
                 .map(|session| Session::new(session, !info.keys.is_empty()))
                 .collect(),
+            users: info.users.into_iter().map(User::from).collect(),
             counters: info
                 .counters
                 .into_iter()
                 .map(|counter| (counter.name, counter.value))
                 .collect(),
+        }
+    }
+}
+
+impl From<UserInfo> for User {
+    fn from(user: UserInfo) -> Self {
+        Self {
+            uid: user.uid,
+            waiting: user.waiting,
+            sockets: user.sockets,
+            socket_quota: user.socket_quota,
+            memory_bytes: user.memory_bytes,
+            memory_quota_bytes: user.memory_quota_bytes,
+            sending_bytes: user.sending_bytes,
+            receiving_bytes: user.receiving_bytes,
+            queue_quota_bytes: user.queue_quota_bytes,
         }
     }
 }

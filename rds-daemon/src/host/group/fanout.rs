@@ -13,7 +13,7 @@ use super::NoRoster;
 use crate::host::flows::Source;
 use crate::host::intake::{RECORD_WORK_BYTES, Stop, open_datagram};
 use crate::host::{FlowId, Host};
-use crate::limits::{MASTER_WAIT, MIN_FANOUT_BATCH_BYTES};
+use crate::limits::{MASTER_WAIT, MIN_FANOUT_BATCH_BYTES, MIN_FANOUT_BYTES};
 use crate::store::saved::{Mark, Reached, SavedFanout};
 use crate::store::{BLOCK_BYTES, Claim, StoreFull, StoreMemory};
 
@@ -84,7 +84,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             released: source.route_base.position,
             reached: Reached::below(source.route_base.count),
         };
-        self.roster_refusal(group)?;
+        self.roster_refusal(source.owner, group)?;
         let record = self.store.new_record(claim)?;
         self.add_fanout(record, saved).map_err(|_| Stop::Empty)
     }
@@ -111,7 +111,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         claim: Claim,
         budget: &mut u64,
     ) -> Result<(), Stop> {
-        let mut refusal = self.roster_refusal(fanout.group)?;
+        let mut refusal = self.roster_refusal(fanout.owner, fanout.group)?;
         batch.targets.clear();
         let addrs = self
             .rosters
@@ -124,6 +124,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         let socket = self.sockets.get(&fanout.owner).ok_or(Stop::Empty)?;
         let rings = socket.rings.as_ref().ok_or(Stop::Empty)?;
         let (port, mut ring) = (socket.saved.port, rings.send.clone());
+        let quota_bytes = self.accounts[&socket.tab].allotment.queue_bytes;
         let enough = (*budget / copies).max(MIN_FANOUT_BATCH_BYTES);
         let terms = batch.gather(&mut ring, &rings.memory, record, enough as usize)?;
         let bytes = batch.bytes.len() as u64;
@@ -138,7 +139,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
 
         let room = copies * (bytes + LEG_OVERHEAD_BYTES);
         self.limit_group_budget(fanout.owner, fanout.group);
-        if self.is_too_large_to_copy(room) {
+        if self.is_too_large_to_copy(room) || room > quota_bytes.max(MIN_FANOUT_BYTES) {
             refusal = refusal.or(Some(Refusal::GroupTooLarge));
         }
         if let Some(why) = refusal {
@@ -172,9 +173,9 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
     ///
     /// A client asks about a group before it sends, so only one whose daemon lost its state finds
     /// the members unknown. Its ring then waits for them, for a limited time.
-    fn roster_refusal(&mut self, group: Mgid) -> Result<Option<Refusal>, Stop> {
+    fn roster_refusal(&mut self, sender: SocketId, group: Mgid) -> Result<Option<Refusal>, Stop> {
         let now = self.now;
-        let roster = match self.open_roster(group) {
+        let roster = match self.open_roster(group, self.sharer(sender)) {
             Ok(roster) => roster,
             Err(NoRoster::TooMany) => return Ok(Some(Refusal::TooManyGroups)),
             Err(NoRoster::StoreFull) => return Err(Stop::StoreFull),
@@ -289,14 +290,14 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
     }
 
     /// The members of every group that an adopted socket has sent to may have missed what was lost.
-    pub(in crate::host) fn note_lost_fanouts(&mut self, memory: &R) {
+    pub(in crate::host) fn note_lost_fanouts(&mut self, id: SocketId, memory: &R) {
         let destinations = (0..MAX_ROUTES as u16)
             .filter_map(Route::at)
             .map(|route| memory.read_array::<{ SocketAddr::BYTES }>(route.destination()))
             .take_while(|bytes| *bytes != [0; SocketAddr::BYTES]);
         for group in destinations.filter_map(|bytes| Mgid::at(SocketAddr::from_bytes(&bytes).ok()?))
         {
-            let Ok(roster) = self.open_roster(group) else {
+            let Ok(roster) = self.open_roster(group, self.sharer(id)) else {
                 continue;
             };
             let members: Vec<_> = roster.addrs().collect();

@@ -12,6 +12,7 @@ use rds_sock::shared::SharedMemory;
 
 use crate::host::{Body, Holder, Host};
 use crate::limits::{MAX_LOCAL_MEMBERS, MAX_SESSIONS};
+use crate::quota::Item;
 use crate::store::{BLOCK_BYTES, StoreMemory};
 
 #[derive(Debug)]
@@ -49,8 +50,14 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         let local = (self.groups.get_mut(&group))
             .filter(|local| local.sockets.len() < MAX_LOCAL_MEMBERS)?;
         local.sockets.insert(id);
-        if let Some(socket) = self.sockets.get_mut(&id) {
-            socket.group_ports.insert(local.port);
+        if let Some(socket) = self.sockets.get_mut(&id)
+            && socket.group_ports.insert(local.port)
+        {
+            (self.accounts).add(
+                &mut socket.tab,
+                Item::Credit,
+                self.ports.credit_bytes(local.port),
+            );
         }
         Some(local.port)
     }
@@ -61,8 +68,10 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         };
         let port = local.port;
         local.sockets.remove(&id);
-        if let Some(socket) = self.sockets.get_mut(&id) {
-            socket.group_ports.remove(&port);
+        if let Some(socket) = self.sockets.get_mut(&id)
+            && socket.group_ports.remove(&port)
+        {
+            (self.accounts).subtract(&mut socket.tab, Item::Credit, self.ports.credit_bytes(port));
         }
         if local.sockets.is_empty() {
             self.groups.remove(&group);
@@ -72,13 +81,22 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         self.ports.mark_due(port);
     }
 
+    /// How many of the group's members here are this user's.
+    pub fn members_of(&self, group: Mgid, uid: u32) -> usize {
+        let members = self.groups.get(&group).into_iter();
+        (members.flat_map(|local| &local.sockets))
+            .filter_map(|id| self.sockets.get(id))
+            .filter(|socket| socket.saved.uid == uid)
+            .count()
+    }
+
     /// The open member that comes next after `last`. A cursor leaves the host free to be changed.
     pub(in crate::host) fn next_member(&self, group: Mgid, last: SocketId) -> Option<SocketId> {
         let later = self.groups.get(&group)?.sockets.range(last..).copied();
         later.filter(|&id| id != last).find(|id| {
             self.sockets
                 .get(id)
-                .is_some_and(|socket| !socket.saved.closed)
+                .is_some_and(|socket| !socket.saved.closed && !socket.is_deaf)
         })
     }
 

@@ -59,7 +59,9 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             .rosters
             .get(group)
             .map_or(1, |roster| roster.len().max(1));
-        let budget = (self.store.capacity_bytes() / GROUP_WINDOW_SHARE / hosts as u64).max(1);
+        let by_quota = (self.account_of(id)).map_or(u64::MAX, |it| it.allotment.queue_bytes / 3);
+        let window = by_quota.min(self.store.capacity_bytes() / GROUP_WINDOW_SHARE);
+        let budget = (window / hosts as u64).max(1);
         if let Some(rings) = self
             .sockets
             .get(&id)

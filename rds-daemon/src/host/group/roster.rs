@@ -13,6 +13,7 @@ use rds_sock::shared::SharedMemory;
 
 use crate::host::{Errand, Host};
 use crate::limits::ROSTER_IDLE_TIME;
+use crate::quota::Sharer;
 use crate::store::saved::{Saved, SavedMember};
 use crate::store::{Claim, Damage, RecordId, Store, StoreMemory};
 
@@ -45,9 +46,19 @@ pub struct Roster {
     pub(super) members: BTreeMap<IpAddr, Member>,
     pub(super) opened_at: Time,
     used_at: Time,
+    /// Whose share it counts in, until it is idle. After a restart, nobody's until it is used.
+    user: Option<u32>,
 }
 
 impl Roster {
+    fn is_idle(&self, now: Time) -> bool {
+        now - self.used_at >= ROSTER_IDLE_TIME
+    }
+
+    fn charged_to(&self, now: Time) -> Option<u32> {
+        self.user.filter(|_| !self.is_idle(now))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.members.is_empty()
     }
@@ -105,12 +116,22 @@ impl Rosters {
 
 impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
     /// Has the group's members followed from now on, if they are not yet.
-    pub fn open_roster(&mut self, group: Mgid) -> Result<&mut Roster, NoRoster> {
+    pub fn open_roster(&mut self, group: Mgid, user: Sharer) -> Result<&mut Roster, NoRoster> {
+        let (now, uid) = (self.now, Some(user.uid));
+        let payer = (self.rosters.get(group)).and_then(|roster| roster.charged_to(now));
+        let share = user.share_of(MAX_FOLLOWED_GROUPS);
+        if payer.is_none() && self.rosters.table.len() >= share {
+            let rosters = self.rosters.table.values();
+            if rosters.filter(|it| it.charged_to(now) == uid).count() >= share {
+                self.counters.quota_refusals += u64::from(share < MAX_FOLLOWED_GROUPS);
+                return Err(NoRoster::TooMany);
+            }
+        }
         if !self.rosters.table.contains_key(&group) {
             if self.rosters.is_full() {
                 let (&oldest, _) = (self.rosters.table.iter())
-                    .filter(|(_, roster)| self.now - roster.used_at >= ROSTER_IDLE_TIME)
-                    .min_by_key(|(_, roster)| roster.used_at)
+                    .filter(|(_, roster)| roster.is_idle(now))
+                    .min_by_key(|(_, roster)| (roster.user != uid, roster.used_at))
                     .ok_or(NoRoster::TooMany)?;
                 self.close_roster(oldest);
             }
@@ -127,7 +148,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             .table
             .get_mut(&group)
             .ok_or(NoRoster::TooMany)?;
-        roster.used_at = self.now;
+        (roster.used_at, roster.user) = (now, payer.or(uid));
         Ok(roster)
     }
 
@@ -140,6 +161,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             members: BTreeMap::new(),
             opened_at: self.now,
             used_at: self.now,
+            user: None,
         };
         self.rosters.table.insert(group, roster);
         self.agenda.errands.push_back(Errand::Follow(group));

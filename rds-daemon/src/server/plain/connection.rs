@@ -12,13 +12,16 @@ use rds_proto::local::plain::{Code, MAX_BODY_BYTES, Reply, Request};
 use rds_proto::local::{Denial, MAX_REQUEST_BYTES};
 use rds_sock::os::Mapping;
 
-use super::Failure;
 use super::inflow::Inflow;
 use super::outflow::Outflow;
 use super::socket::{Outcome, Socket};
+use super::{Failure, Footprint};
 use crate::host::Owner;
-use crate::limits::{MIN_DRAIN_TIME, PLAIN_FRAMES_PER_TURN, PLAIN_SWEEP_TIME, PLAIN_UNREAD_TIME};
+use crate::limits::{
+    LEAN_BATCH_BYTES, MIN_DRAIN_TIME, PLAIN_FRAMES_PER_TURN, PLAIN_SWEEP_TIME, PLAIN_UNREAD_TIME,
+};
 use crate::policy::Act;
+use crate::quota::{Item, Ration};
 use crate::server::binding::name_holder;
 use crate::server::client::{Client, Reading};
 use crate::server::clients::Service;
@@ -53,6 +56,8 @@ enum Pause {
 pub(super) struct Connection {
     stage: Stage,
     inflow: Inflow,
+    /// For that, and for what waits in the ring.
+    ration: Ration,
     outflow: Outflow,
     socket: Option<Socket>,
     failure: Option<Failure>,
@@ -68,6 +73,7 @@ impl Connection {
         Self {
             stage: Stage::Open,
             inflow: Inflow::new(read),
+            ration: Ration::Ample,
             outflow: Outflow::default(),
             socket: None,
             failure: None,
@@ -92,6 +98,23 @@ impl Connection {
         self.unread_since.or(self.gone_since).is_some()
             || self.inflow.holds_spare_memory()
             || self.outflow.holds_spare_memory()
+            || self.undrained_bytes() > 0
+            // Nothing else tells it when its user has room again.
+            || [self.ration, self.outflow.ration].contains(&Ration::Spent)
+    }
+
+    fn undrained_bytes(&self) -> usize {
+        (self.socket.as_ref()).map_or(0, |socket| socket.undrained_bytes)
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        let request_bytes = self.inflow.held_bytes() + self.undrained_bytes();
+        Footprint {
+            has_socket: self.socket.is_some()
+                && !matches!(self.stage, Stage::Closed | Stage::Parting),
+            request_bytes: request_bytes.saturating_sub(LEAN_BATCH_BYTES),
+            reply_bytes: self.outflow.held_bytes().saturating_sub(LEAN_BATCH_BYTES),
+        }
     }
 
     /// What went wrong that the client may not have heard of.
@@ -107,11 +130,15 @@ impl Connection {
 
     pub fn serve(&mut self, client: &Client, service: &mut Service<'_>) -> Reading {
         let (now, taken) = (service.now, self.inflow.taken);
+        let accounts = service.node.accounts();
+        self.ration = accounts.ration(&client.tab, Item::Requests);
+        self.outflow.ration = accounts.ration(&client.tab, Item::Replies);
         if client.closing {
             self.outflow.probe(&client.stream);
         }
         let mut wrote = self.outflow.write(&client.stream);
         if let Some(socket) = &mut self.socket {
+            socket.note_drained();
             if client.closing && self.outflow.is_deaf {
                 self.gone_since.get_or_insert(now);
                 socket.stop_holding_back();
@@ -132,7 +159,8 @@ impl Connection {
         }
         if let Some(socket) = &mut self.socket {
             socket.answer_flushes(&mut self.outflow);
-            if socket.rest(pause == Pause::AwaitsNode) {
+            let is_owed_memory = self.ration != Ration::Ample && socket.undrained_bytes > 0;
+            if socket.rest(pause == Pause::AwaitsNode || is_owed_memory) {
                 service.node.wake(socket.id);
             }
         }
@@ -142,8 +170,12 @@ impl Connection {
 
         if wrote || self.inflow.taken != taken {
             self.busy_at = now;
-        } else if now >= self.busy_at + PLAIN_SWEEP_TIME {
+        }
+        let is_idle = now >= self.busy_at + PLAIN_SWEEP_TIME;
+        if is_idle || self.ration != Ration::Ample {
             self.inflow.release_spare_memory();
+        }
+        if is_idle || self.outflow.ration != Ration::Ample {
             self.outflow.release_spare_memory();
         }
         // With frames left over, the poll tells when the client has read.
@@ -176,7 +208,16 @@ impl Connection {
                 if std::mem::replace(&mut has_read, true) {
                     break;
                 }
-                match (self.inflow.read(&client.stream), self.inflow.unused_bytes()) {
+                // Short of memory, it holds one read at a time: in its buffer, then in its ring.
+                if self.inflow.outgrows(self.ration)
+                    || (self.ration != Ration::Ample && self.undrained_bytes() > 0)
+                {
+                    return Ok(Pause::AwaitsNode);
+                }
+                match (
+                    self.inflow.read(&client.stream, self.ration),
+                    self.inflow.unused_bytes(),
+                ) {
                     (Reading::More, _) => continue,
                     (Reading::Drained, _) => return Ok(Pause::NoInput),
                     (Reading::Ended, 0) => return Ok(Pause::InputEnded),

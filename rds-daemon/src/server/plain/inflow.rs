@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use rustix::net::RecvFlags;
 
 use super::Failure;
-use crate::limits::PLAIN_BATCH_BYTES;
+use crate::quota::Ration;
 use crate::server::client::Reading;
 
 #[derive(Clone, Copy, Debug)]
@@ -74,9 +74,12 @@ impl Inflow {
     }
 
     /// Reads once. It is for when `peek` finds no whole frame.
-    pub fn read(&mut self, stream: impl AsFd) -> Reading {
+    pub fn read(&mut self, stream: impl AsFd, ration: Ration) -> Reading {
         self.bytes.drain(..std::mem::take(&mut self.start));
-        let room = self.frame_bytes.max(PLAIN_BATCH_BYTES);
+        let room = self.frame_bytes.max(ration.batch_bytes());
+        if ration != Ration::Ample {
+            self.bytes.shrink_to(room);
+        }
         self.bytes.reserve_exact(room - self.bytes.len());
         match rustix::net::recv(stream, spare_capacity(&mut self.bytes), RecvFlags::DONTWAIT) {
             Err(Errno::AGAIN) => Reading::Drained,
@@ -85,17 +88,27 @@ impl Inflow {
         }
     }
 
+    /// Whether the frame that has begun needs more memory than it has, and than `ration` gives.
+    pub fn outgrows(&self, ration: Ration) -> bool {
+        ration == Ration::Spent
+            && self.frame_bytes > self.bytes.capacity().max(ration.batch_bytes())
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.bytes.capacity()
+    }
+
     pub fn unused_bytes(&self) -> usize {
         self.bytes.len() - self.start
     }
 
     pub fn holds_spare_memory(&self) -> bool {
-        self.unused_bytes() == 0 && self.bytes.capacity() > 0
+        self.bytes.capacity() > self.unused_bytes().max(self.frame_bytes)
     }
 
+    /// Keeps only what has been read and not used, and the room for a frame that has begun.
     pub fn release_spare_memory(&mut self) {
-        if self.holds_spare_memory() {
-            (self.bytes, self.start) = (Vec::new(), 0);
-        }
+        self.bytes.drain(..std::mem::take(&mut self.start));
+        self.bytes.shrink_to(self.frame_bytes);
     }
 }

@@ -18,7 +18,6 @@ use rds_proto::local::plain::Code;
 use self::connection::Connection;
 use super::client::{Client, Reading};
 use super::clients::Service;
-use crate::counters::LogLimit;
 use crate::host::Notice;
 use crate::limits::PLAIN_SWEEP_TIME;
 
@@ -42,6 +41,14 @@ impl Failure {
     }
 }
 
+/// What a client holds beyond what any socket may cost.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Footprint {
+    pub has_socket: bool,
+    pub request_bytes: usize,
+    pub reply_bytes: usize,
+}
+
 /// The plain ones among the clients, by their keys.
 #[derive(Debug, Default)]
 pub(super) struct PlainClients {
@@ -50,7 +57,6 @@ pub(super) struct PlainClients {
     /// Those that must be served at the next sweep, even if nothing happens.
     timed: BTreeSet<usize>,
     next_sweep: Option<Time>,
-    log_limit: LogLimit,
 }
 
 impl PlainClients {
@@ -75,9 +81,13 @@ impl PlainClients {
         }
         if reading == Reading::Ended {
             if let Some(loss) = connection.untold_loss()
-                && self.log_limit.admits(service.now)
+                && service.node.may_log(service.now, client.owner.uid)
             {
-                tracing::warn!(pid = client.owner.pid, "a plain client has left: {loss}");
+                tracing::warn!(
+                    uid = client.owner.uid,
+                    pid = client.owner.pid,
+                    "a plain client has left: {loss}"
+                );
             }
             self.connections.remove(&key);
             self.timed.remove(&key);
@@ -87,6 +97,11 @@ impl PlainClients {
                 .get_or_insert(service.now + PLAIN_SWEEP_TIME);
         }
         Some(reading)
+    }
+
+    /// Nothing, if the client is not plain.
+    pub fn footprint(&self, key: usize) -> Footprint {
+        (self.connections.get(&key)).map_or_else(Footprint::default, |it| it.footprint())
     }
 
     /// The client that `notice` gives work to, if it is plain.

@@ -6,7 +6,7 @@ use rds_proto::local::plain::{Reply, begin_frame};
 use rustix::io::Errno;
 use rustix::net::SendFlags;
 
-use crate::limits::PLAIN_BATCH_BYTES;
+use crate::quota::Ration;
 
 #[derive(Debug, Default)]
 pub(super) struct Outflow {
@@ -16,6 +16,7 @@ pub(super) struct Outflow {
     answer_bytes: usize,
     /// The client can read no more, and frames are thrown away.
     pub is_deaf: bool,
+    pub ration: Ration,
 }
 
 impl Outflow {
@@ -24,11 +25,20 @@ impl Outflow {
     }
 
     pub fn has_room_for_news(&self) -> bool {
-        self.bytes.len() < PLAIN_BATCH_BYTES
+        self.bytes.len() < self.ration.batch_bytes()
+    }
+
+    /// Whether a datagram of `len` bytes must wait for its user's other clients to read.
+    pub fn is_outgrown_by(&self, len: usize) -> bool {
+        self.ration == Ration::Spent && len > self.ration.batch_bytes()
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.bytes.capacity()
     }
 
     pub fn has_room_for_answers(&self) -> bool {
-        self.answer_bytes < PLAIN_BATCH_BYTES
+        self.answer_bytes < self.ration.batch_bytes()
     }
 
     /// Queues a frame that nobody asked for, and lends its last `more_bytes` to be filled.

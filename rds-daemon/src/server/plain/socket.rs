@@ -22,6 +22,9 @@ use crate::limits::MAX_PLAIN_FLUSHES;
 
 const NANOS_PER_MS: u64 = 1_000_000;
 
+/// The most that a header, terms and padding add to a datagram in the ring.
+const SEND_OVERHEAD_BYTES: usize = 32;
+
 const SEND_BUFFER: u8 = 1;
 const RECEIVE_BUFFER: u8 = 2;
 const LINGER_MS: u8 = 3;
@@ -50,6 +53,8 @@ pub(super) struct Socket {
     watched: BTreeSet<Subject>,
     /// Datagrams refused or reported since the last answer to a flush.
     pub undelivered: u64,
+    /// At least what the node has yet to take from the ring, as of the last look.
+    pub undrained_bytes: usize,
 }
 
 impl Socket {
@@ -63,6 +68,7 @@ impl Socket {
             flushes: Vec::new(),
             watched: BTreeSet::new(),
             undelivered: 0,
+            undrained_bytes: 0,
         }
     }
 
@@ -149,6 +155,7 @@ impl Socket {
         match self.sender.reserve(&self.memory, to, len, terms) {
             Ok(permit) => {
                 self.memory.write(permit.offset, payload);
+                self.undrained_bytes += len + SEND_OVERHEAD_BYTES;
                 let number = self.sender.commit(&self.memory, permit).sequence();
                 Ok(Outcome::Answered(Reply::Accepted { to, number }))
             }
@@ -242,6 +249,7 @@ impl Socket {
             && let Ok(Some(&input)) = self.receiver.peek(&self.memory)
         {
             match input {
+                Input::Datagram(datagram) if out.is_outgrown_by(datagram.len) => break,
                 Input::Datagram(datagram) => {
                     let reply = Reply::Datagram {
                         from: datagram.from,
@@ -286,6 +294,12 @@ impl Socket {
                 );
             }
         }
+    }
+
+    pub fn note_drained(&mut self) {
+        let [head, tail] = [layout::SEND.head(), layout::SEND.tail()];
+        let span = self.memory.load(tail, Relaxed) - self.memory.load(head, Relaxed);
+        self.undrained_bytes = self.undrained_bytes.min(span as usize);
     }
 
     pub fn is_flushing(&self) -> bool {

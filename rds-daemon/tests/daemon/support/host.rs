@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use rds_daemon::{Config, Daemon, Stopper};
+use rds_daemon::{Config, Daemon, Reloader, Stopper};
 use rds_proto::local::{Info, SocketInfo};
 use rds_sock::{Cluster, DaemonClient, RdsSocket};
 use tempfile::TempDir;
@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use super::{Child, PATIENCE, wait_until};
 
 enum Running {
-    Embedded(Stopper, JoinHandle<Result<(), rds_daemon::Error>>),
+    Embedded(Stopper, Reloader, JoinHandle<Result<(), rds_daemon::Error>>),
     Process(Child),
 }
 
@@ -91,9 +91,13 @@ impl Host {
         let log = File::create(self.dir.path().join("log")).unwrap();
         let log = tracing::Dispatch::new(tracing_subscriber::fmt().with_writer(log).finish());
         let daemon = tracing::dispatcher::with_default(&log, || start_daemon(&self.config));
-        let stopper = daemon.stopper();
+        let (stopper, reloader) = (daemon.stopper(), daemon.reloader());
         let run = move || tracing::dispatcher::with_default(&log, || daemon.run());
-        self.running = Some(Running::Embedded(stopper, std::thread::spawn(run)));
+        self.running = Some(Running::Embedded(
+            stopper,
+            reloader,
+            std::thread::spawn(run),
+        ));
     }
 
     pub fn start_process(&mut self) {
@@ -108,9 +112,19 @@ impl Host {
         }
     }
 
+    /// Has an embedded daemon take up `config` as it now is.
+    pub fn reload(&self) {
+        match &self.running {
+            Some(Running::Embedded(_, reloader, _)) => {
+                reloader.reload(self.config.clone()).unwrap()
+            }
+            _ => panic!("the daemon is not embedded"),
+        }
+    }
+
     /// Stops an embedded daemon cleanly, and a process by `kill -9`.
     pub fn stop(&mut self) {
-        if let Some(Running::Embedded(stopper, thread)) = self.running.take() {
+        if let Some(Running::Embedded(stopper, _, thread)) = self.running.take() {
             stopper.stop();
             let outcome = thread.join();
             assert!(matches!(outcome, Ok(Ok(()))) || std::thread::panicking());

@@ -18,7 +18,7 @@ use rds_proto::mad::{
 use rds_proto::roce::{CrcKey, TRANSPORT_VERSION};
 
 pub use self::lookup::Lookups;
-pub use self::notices::NoticeTimes;
+pub use self::notices::{NOTICE_LIMITS, NoticeLimits};
 use super::channel::{Offer, State};
 use super::engine::{Completion, Engine};
 use super::paths::{Path, usable_ports};

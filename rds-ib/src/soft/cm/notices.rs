@@ -9,7 +9,7 @@ use rds_proto::roce::mad_packet;
 use crate::limits::REFUSAL_LOG_INTERVAL;
 use crate::soft::engine::Engine;
 use crate::soft::paths::Way;
-use crate::{KeyFault, KeyId, Time};
+use crate::{KeyFault, KeyId, LogLimit, Time};
 
 const NOTICES: [(KeyFault, RejectReason); 4] = [
     (KeyFault::Required, RejectReason::KEY_REQUIRED),
@@ -18,8 +18,10 @@ const NOTICES: [(KeyFault, RejectReason); 4] = [
     (KeyFault::OtherHost, RejectReason::OTHER_HOST),
 ];
 
-/// When each kind may next be logged.
-pub type NoticeTimes = [Time; NOTICES.len()];
+/// One for each kind, so that no kind hides another.
+pub type NoticeLimits = [LogLimit; NOTICES.len()];
+
+pub const NOTICE_LIMITS: NoticeLimits = [LogLimit::new(1, REFUSAL_LOG_INTERVAL); NOTICES.len()];
 
 pub(super) fn fault_of(reason: RejectReason) -> Option<KeyFault> {
     let notice = NOTICES.iter().find(|(_, known)| *known == reason);
@@ -40,8 +42,7 @@ impl Engine {
         let Some(kind) = kind.filter(|_| reference != 0) else {
             return;
         };
-        if self.notices_logged_until[kind] <= now {
-            self.notices_logged_until[kind] = now + REFUSAL_LOG_INTERVAL;
+        if self.notice_limits[kind].admits(now, "refusals like the next") {
             let peer = way.remote.ip();
             match (fault, their_key.zip(self.keys.as_ref())) {
                 (KeyFault::Unknown, Some((theirs, ours))) => {

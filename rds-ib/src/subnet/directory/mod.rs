@@ -25,10 +25,12 @@ use self::groups::Groups;
 use self::holdings::Holdings;
 use self::nodes::Nodes;
 use super::ServiceAddr;
-use super::limits::{DOWN_NODE_LIFE, MAX_NODES, MAX_STANDBYS, MEMBERSHIP_LIFE, Timing};
+use super::limits::{
+    DOWN_NODE_LIFE, LOG_BURST, MAX_NODES, MAX_STANDBYS, MEMBERSHIP_LIFE, Timing, WARNING_INTERVAL,
+};
 use super::node::Node;
 use super::wire::{Request, Subject, Topic};
-use crate::Time;
+use crate::{LogLimit, Time};
 
 #[derive(Debug)]
 pub struct Directory {
@@ -50,6 +52,7 @@ pub struct Directory {
     first_standby_since: Time,
     /// The nodes that were up at the last beat, by address.
     census: Vec<IpAddr>,
+    down_log: LogLimit,
 }
 
 impl Directory {
@@ -77,6 +80,7 @@ impl Directory {
             standbys: Vec::new(),
             first_standby_since: now,
             census: Vec::new(),
+            down_log: LogLimit::new(LOG_BURST, WARNING_INTERVAL),
         };
         // The table first: the LIDs in it are taken, and this node's own may be among them.
         directory.adopt(now, table);
@@ -211,7 +215,9 @@ impl Directory {
         let Some(mut node) = entry.map(|entry| entry.node.clone()) else {
             return;
         };
-        tracing::info!(node = %host, "a node is down");
+        if self.down_log.admits(now, "nodes that are down") {
+            tracing::info!(node = %host, "a node is down");
+        }
         self.clients.dismiss(host);
         self.detach(host);
         self.stop_awaiting(host);
