@@ -98,7 +98,7 @@ impl TrustedFile {
         Ok(())
     }
 
-    /// All its text, without a byte-order mark.
+    /// All its text, without a byte-order mark, and with plain newlines.
     pub fn read(&self, limit: u64) -> Result<String> {
         let mut contents = Vec::new();
         (&self.file).take(limit + 1).read_to_end(&mut contents)?;
@@ -107,17 +107,19 @@ impl TrustedFile {
             return Err(Failure::new(format!("it is over the limit of {limit}"))
                 .hint("check that it is the file that you meant"));
         }
-        let text = str::from_utf8(&contents).map_err(|error| {
-            let line = contents[..error.valid_up_to()].split(|&byte| byte == b'\n');
-            Failure::new(format!("line {} is not UTF-8 text", line.count()))
-        });
-        match text {
-            _ if contents.contains(&0) => Err(Failure::new("it is binary, or UTF-16 text")),
-            text => text.map(|text| text.trim_start_matches('\u{feff}').into()),
+        let not_text = |cause: String| {
+            Failure::new(cause)
+                .hint("check that it is the file that you meant, and save it as UTF-8")
+        };
+        if contents.contains(&0) {
+            return Err(not_text("it is binary, or UTF-16 text".into()));
         }
-        .map_err(|failure| {
-            failure.hint("check that it is the file that you meant, and save it as UTF-8")
-        })
+        let text = str::from_utf8(&contents).map_err(|error| {
+            let lines = contents[..error.valid_up_to()].split(|&byte| byte == b'\n');
+            not_text(format!("line {} is not UTF-8 text", lines.count()))
+        })?;
+        let text = text.trim_start_matches('\u{feff}');
+        Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
     }
 }
 

@@ -53,6 +53,10 @@ fn error_shows_the_line_and_what_to_do() {
         let said = [name_of(&config), &format!("line 3: {line}\n"), why];
         check(&["--config", name_of(&config)]).exits(1).says(&said);
     }
+    let pasted = private_file("port\u{a0}= 7");
+    check(&["--config", name_of(&pasted)])
+        .exits(1)
+        .says(&[r"line 1: port\u{a0}= 7"]);
     let hostile = private_file("\"\\u001b[2J\" = 1 # \u{9b}");
     let said = check(&["--config", name_of(&hostile)]).exits(1).stderr;
     assert!(!said.contains(['\x1b', '\u{9b}']), "{said:?}");

@@ -93,7 +93,9 @@ fn steps_of_a_rotation_keep_the_mode_the_comments_and_a_link_and_refuse_to_be_sk
 fn key_file_as_an_editor_saves_it_is_the_same_key() {
     let keys = KeyFile::generate(&binaries());
     let line = key_line(keys.path());
-    let saved = private_file(format!("\u{feff}\r\n  {line}\t# ours\r\n\r\n# the end"));
+    let saved = private_file(format!(
+        "\u{feff}\r\n# old\r  {line}\t# ours\r\n\r\n# the end"
+    ));
     let checked = check(&["--addr", "192.0.2.77", "--key-file", name_of(&saved)]).succeeds();
     assert!(checked.text().contains(&keys.fingerprint()));
 }

@@ -43,7 +43,15 @@ impl Fault {
         let right = after.chars().take_while(|&c| c != '\n');
         let shown = left.into_iter().take(SHOWN_CHARACTERS).rev();
         let line: String = shown.chain(right.take(SHOWN_CHARACTERS)).collect();
-        let line = line.trim().replace('\t', " ");
+        // What was pasted from a web page may have spaces that only look right.
+        let show = |c: char| match c {
+            ' ' | '\t' => " ".into(),
+            _ if c.is_whitespace() || ('\u{200b}'..='\u{200f}').contains(&c) => {
+                c.escape_unicode().to_string()
+            }
+            _ => c.to_string(),
+        };
+        let line: String = line.trim_ascii().chars().map(show).collect();
         let failure = Failure::new(format!("line {number}: {line}")).caused_by(self.problem);
         match self.hint {
             Some(hint) => failure.hint(hint),
