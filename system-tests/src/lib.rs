@@ -44,7 +44,7 @@ pub use crate::keys::KeyFile;
 pub use crate::lab::{Guest, GuestNode, GuestSocket, Lab, Side, Stack, Station};
 pub use crate::network::{Family, Host, Network};
 pub use crate::node::{Node, random_loopback};
-pub use crate::process::{Finished, Process, Signal, Usage, run};
+pub use crate::process::{Finished, PrivateMemory, Process, Signal, Usage, run};
 pub use crate::stream::{Sink, Sizes, Source, Stream};
 pub use crate::tap::{Player, Tap};
 

@@ -159,10 +159,13 @@ impl Process {
         status_field(&status, "VmHWM:").unwrap() << 10
     }
 
-    /// The memory that it has resident now, less files and shared mappings.
-    pub fn private_resident_bytes(&self) -> u64 {
+    /// What it has now, less files and shared mappings.
+    pub fn private_memory(&self) -> PrivateMemory {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        status_field(&status, "RssAnon:").unwrap() << 10
+        PrivateMemory {
+            allocated_bytes: status_field(&status, "VmData:").unwrap() << 10,
+            resident_bytes: status_field(&status, "RssAnon:").unwrap() << 10,
+        }
     }
 
     /// The processes that it has started and not yet reaped.
@@ -236,6 +239,19 @@ fn status_field(status: &str, name: &str) -> Option<u64> {
 pub struct Usage {
     pub cpu: Duration,
     pub wake_ups: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct PrivateMemory {
+    pub allocated_bytes: u64,
+    pub resident_bytes: u64,
+}
+
+impl fmt::Display for PrivateMemory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (allocated, resident) = (self.allocated_bytes >> 10, self.resident_bytes >> 10);
+        write!(f, "{allocated} KiB ({resident} resident)")
+    }
 }
 
 /// How a process ended. The assertions return `self`, so that they chain.

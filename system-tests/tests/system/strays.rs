@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rds_proto::mad::{CmBody, CmMessage, CmPath, Greeting, NO_COOKIE, Request, TimeCode};
 use rds_proto::roce::{Label, Psn, Qpn, TRANSPORT_VERSION, mad_packet};
 use rds_proto::session::SERVICE_ID;
-use system_tests::{Family, Host, KeyFile, Network, Node, Signal, Sizes, Stream, Tap, wait_until};
+use system_tests::{Family, Host, KeyFile, Network, Node, Sizes, Stream, Tap};
 
 use crate::keys::{new_key, start};
 
@@ -123,20 +123,6 @@ impl<'a> Strays<'a> {
     }
 }
 
-/// A daemon's receive buffers have a fixed size, but take memory only once a burst has filled them.
-/// This one is of junk, so that what requests cost is measured apart.
-fn fill_receive_buffers(from: &Host, target: &Node) {
-    let socket = train_socket(from, target, 512);
-    target.daemon.signal(Signal::STOP);
-    for _ in 0..64 {
-        socket.send(&[0xff; 512 * TRAIN]).unwrap();
-    }
-    target.daemon.signal(Signal::CONT);
-    wait_until("the junk is read", || {
-        target.counter("dropped_malformed") > 0
-    });
-}
-
 fn million_stray_requests(keys: Option<&KeyFile>) {
     let mut network = Network::new(Family::V4);
     let [target, peer, newcomer] = [(); 3].map(|()| start(&network.add_host(), keys, &[]));
@@ -178,9 +164,7 @@ fn million_stray_requests(keys: Option<&KeyFile>) {
         ],
     };
     let mut strays = Strays::new(&stranger, &target, kinds);
-    let memory = || target.daemon.private_resident_bytes();
-    let cold = memory();
-    fill_receive_buffers(&stranger, &target);
+    let memory = || target.daemon.private_memory();
     let (start, stored, before) = (Instant::now(), target.status().store_used_bytes, memory());
     strays.send_until(REQUESTS / 10);
     let (early, received) = (memory(), stream.sink.received());
@@ -198,14 +182,10 @@ fn million_stray_requests(keys: Option<&KeyFile>) {
     let (after, took, meanwhile) = (memory(), start.elapsed(), stream.sink.received() - received);
 
     println!(
-        "{:?} of {} sent in {took:.1?}; private memory {} KiB at the start, {} KiB with full buffers, {} KiB \
-         after a tenth, {} KiB after all; a newcomer was answered in {connected:.1?}; {meanwhile} datagrams meanwhile, {} checked",
+        "{:?} of {} sent in {took:.1?}; memory {before} before, {early} after a tenth, {after} after \
+         all; a newcomer was answered in {connected:.1?}; {meanwhile} datagrams meanwhile, {} checked",
         strays.counts(),
         strays.sent,
-        cold >> 10,
-        before >> 10,
-        early >> 10,
-        after >> 10,
         stream.finish()
     );
     assert!(
@@ -214,8 +194,11 @@ fn million_stray_requests(keys: Option<&KeyFile>) {
             .iter()
             .all(|&(_, count)| count > REQUESTS / 10)
     );
-    // Less than a byte for each: room for the answers of one turn, and for the newcomer.
-    assert!(after < before + REQUESTS && meanwhile > 0);
+    assert!(meanwhile > 0);
+    // Room for the answers of one turn. Four bytes kept for each request would not fit.
+    assert!(after.allocated_bytes < before.allocated_bytes + (3 << 20));
+    // A burst also brings in more pages of the receive buffers, which were allocated at the start.
+    assert!(after.resident_bytes < before.resident_bytes + (6 << 20));
     assert!(target.status().store_used_bytes <= stored + (64 << 10));
     assert_eq!(target.status().sessions.len(), 2);
     let gauges = [
