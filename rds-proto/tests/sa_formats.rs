@@ -288,6 +288,15 @@ fn assert_stable<R: Record + PartialEq + Debug>(bytes: &[u8]) {
     }
 }
 
+#[test]
+fn description_that_is_too_long_or_not_text_is_kept_as_it_is_passed_on() {
+    for fill in ["41", "ff"] {
+        let bytes = bytes(NodeRecord::STRIDE, &[(44, &fill.repeat(64))]);
+        assert_eq!(NodeRecord::parse(&bytes).unwrap().description.len(), 63);
+        assert_stable::<NodeRecord>(&bytes);
+    }
+}
+
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
@@ -302,7 +311,6 @@ proptest! {
         assert_stable::<ClassPortInfo>(&bytes);
         assert_stable::<InformInfo>(&bytes);
         assert_stable::<NoticeRecord>(&bytes);
-        // A description that is not UTF-8 is mended, and may then be cut.
-        _ = NodeRecord::parse(&bytes);
+        assert_stable::<NodeRecord>(&bytes);
     }
 }

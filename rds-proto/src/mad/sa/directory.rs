@@ -65,13 +65,16 @@ impl Record for NodeRecord {
     fn parse(bytes: &[u8]) -> Result<Self, DecodeError> {
         let description: [u8; 64] = get(bytes, 44)?;
         let text = description.split(|&byte| byte == 0).next();
+        // Mending makes it longer, and what is passed on must be what is kept.
+        let mut description = String::from_utf8_lossy(text.unwrap_or_default()).into_owned();
+        description.truncate(description.floor_char_boundary(Self::MAX_DESCRIPTION_BYTES));
         Ok(Self {
             lid: get(bytes, 0)?,
             port_count: get(bytes, 7)?,
             node_guid: get(bytes, 16)?,
             port_guid: get(bytes, 24)?,
             port_number: get(bytes, 40)?,
-            description: String::from_utf8_lossy(text.unwrap_or_default()).into(),
+            description,
             gid: get(bytes, 112)?,
             standing: get(bytes, 128)?,
             down_seconds: get::<bool>(bytes, 129)?.then_some(get(bytes, 132)?),
