@@ -241,15 +241,10 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         id
     }
 
-    /// Takes in a stored flow. They must come oldest first, and after their sockets.
+    /// Takes in a stored flow that has been found sound. They must come oldest first, and after their sockets.
     pub fn recover_flow(&mut self, record: RecordId, saved: SavedFlow) -> Result<(), Damage> {
-        self.store.adopt(&saved.queue)?;
-        self.store.adopt(&saved.segments)?;
-        let orphan = saved.owner != SocketId::NONE && !self.sockets.contains_key(&saved.owner);
-        if orphan || !(saved.queue.start()..=saved.queue.end()).contains(&saved.next.position) {
-            return Err(Damage::Broken(
-                "a flow does not fit its socket or its queue",
-            ));
+        if saved.owner != SocketId::NONE && !self.sockets.contains_key(&saved.owner) {
+            return Err(Damage::Broken("a flow has no socket"));
         }
         let id = self.add_flow(record, saved);
         if let Some(flow) = self.flows.get_mut(id) {

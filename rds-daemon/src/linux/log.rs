@@ -152,7 +152,9 @@ impl Log {
                     || end.count > next.count
                     || message.start.count < flow.saved.settled_count
             };
-            if message.flow >= 1 << 62 || message.holder(host).is_some_and(misfits) {
+            let is_ownerless = message.flow == NO_FLOW && message.payload_bytes > 0;
+            if message.flow >= 1 << 62 || is_ownerless || message.holder(host).is_some_and(misfits)
+            {
                 return Err(Damage::Broken("a logged message does not fit its flow"));
             }
             host.flows.reserve_id(message.flow);

@@ -8,6 +8,7 @@ mod audit;
 mod info;
 mod quotas;
 mod recovery;
+mod soundness;
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;

@@ -5,12 +5,12 @@ use rds_ib::{Hca, ServiceId, Time};
 use rds_proto::session::SERVICE_ID;
 use rds_sock::shared::{SharedMemory, layout};
 
-use super::{Node, NodeConfig, audit};
+use super::{Node, NodeConfig, soundness};
 use crate::directory::Directory;
 use crate::host::Host;
 use crate::linux::Kernels;
 use crate::session::Sessions;
-use crate::store::saved::Saved;
+use crate::store::saved::{LoggedMessage, LoggedRun, Saved};
 use crate::store::{Claim, Damage, Store, StoreFull, StoreMemory};
 
 /// Each record comes after those that it refers to, and flows come oldest first.
@@ -64,6 +64,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
             }
         };
 
+        soundness::records(&records, here)?;
         let mut host = Host::new(here, incarnation, now, store, random);
         let cluster = config.cluster;
         let mut sessions = Sessions::new(config.down_after, cluster);
@@ -84,16 +85,24 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
                 Saved::Socket { socket } => {
                     host.store.adopt(&socket.inbox.backlog)?;
                     host.store.adopt(&socket.reports.backlog)?;
-                    audit::outlet(&host.store, &socket.inbox, layout::RECEIVE)?;
-                    audit::outlet(&host.store, &socket.reports, layout::REPORTS)?;
+                    soundness::outlet(&host.store, &socket.inbox, layout::RECEIVE)?;
+                    soundness::outlet(&host.store, &socket.reports, layout::REPORTS)?;
                     host.add_socket(record, socket);
                 }
                 Saved::Flow { flow } => {
+                    host.store.adopt(&flow.queue)?;
+                    host.store.adopt(&flow.segments)?;
+                    soundness::flow(&host.store, &flow)?;
                     host.recover_flow(record, flow)?;
-                    audit::flow(&host.store, &flow)?;
                 }
-                Saved::Session { session } => sessions.recover(&mut host, record, session)?,
-                Saved::Kernel { kernel } => kernels.recover(&mut host, record, kernel)?,
+                Saved::Session { session } => {
+                    sessions.recover(&mut host, record, session)?;
+                    soundness::log::<LoggedRun, _, _>(&host, session.peer, &session.log)?;
+                }
+                Saved::Kernel { kernel } => {
+                    kernels.recover(&mut host, record, kernel)?;
+                    soundness::log::<LoggedMessage, _, _>(&host, kernel.peer, &kernel.log)?;
+                }
                 Saved::Partial { partial } => {
                     sessions.recover_partial(&mut host, record, partial)?
                 }

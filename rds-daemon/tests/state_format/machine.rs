@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use rds_daemon::internal::{Node, NodeConfig, store_file_bytes};
+use rds_daemon::internal::{Damage, Node, NodeConfig, store_file_bytes};
 use rds_ib::{MemoryLink, PeerRules, SoftHca, Time};
 use rds_proto::local::Info;
 use rds_sock::shared::{HeapMemory, SharedMemory, layout};
@@ -29,6 +29,15 @@ impl Machine {
 
     /// The rules choose only the dialect: the adapter is always the soft one.
     pub fn start_with(addr: SocketAddr, image: Option<Image>, seed: u64, rules: &[&str]) -> Self {
+        Self::try_start(addr, image, seed, rules).unwrap()
+    }
+
+    pub fn try_start(
+        addr: SocketAddr,
+        image: Option<Image>,
+        seed: u64,
+        rules: &[&str],
+    ) -> Result<Self, Damage> {
         let (mut config, now) = (NodeConfig::new(addr.ip(), seed), Time::ZERO);
         let rules = Vec::from_iter(rules.iter().map(|rule| rule.parse().unwrap()));
         config.peers = PeerRules::new(addr.ip(), &rules).unwrap();
@@ -38,13 +47,13 @@ impl Machine {
         let mut hca = SoftHca::new(MemoryLink::new(local, mtu), local, seed);
         let image = image.unwrap_or_else(|| Image::zeroed(store_file_bytes(config.store_bytes)));
         let (lender, returned) = mpsc::channel();
-        let node = Node::open(config, LentImage(image, lender), now, &mut hca).unwrap();
-        Self {
+        let node = Node::open(config, LentImage(image, lender), now, &mut hca)?;
+        Ok(Self {
             node,
             hca,
             now,
             returned,
-        }
+        })
     }
 
     pub fn stop(mut self) -> Image {

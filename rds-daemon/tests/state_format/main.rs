@@ -5,6 +5,9 @@
 //! `cargo test -p rds-daemon --test state_format -- --ignored`, and renames `new-*` after the version.
 
 mod cluster;
+mod damage;
+#[allow(dead_code, reason = "the fuzzers use the rest")]
+mod forgery;
 mod image;
 mod kernel;
 mod machine;
