@@ -66,7 +66,7 @@ impl KeyFile {
         read().context(format_args!("cannot use the key file {}", path.display()))
     }
 
-    fn parse(text: &str) -> Result<Self> {
+    pub fn parse(text: &str) -> Result<Self> {
         let file = Self::parse_lines(text)?;
         match file.ids()[..] {
             [] => Err(Failure::new("it holds no key").hint(

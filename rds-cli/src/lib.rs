@@ -5,6 +5,8 @@ mod commands;
 mod daemon;
 mod endpoint;
 mod failure;
+#[doc(hidden)]
+pub mod internal;
 mod key_file;
 mod limits;
 mod log_writer;

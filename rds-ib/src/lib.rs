@@ -9,6 +9,8 @@ mod carrier;
 mod common;
 mod crypto;
 mod hca;
+#[doc(hidden)]
+pub mod internal;
 mod limits;
 mod link;
 mod log_limit;

@@ -1,6 +1,6 @@
 //! The arguments, the start-up and the reloading of `rdsd`.
 
-mod file;
+pub mod file;
 mod settings;
 
 use std::io::{self, IsTerminal};

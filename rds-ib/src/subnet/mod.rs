@@ -14,10 +14,10 @@ mod greeting;
 pub mod limits;
 mod links;
 mod memory;
-mod node;
+pub(crate) mod node;
 mod replica;
 mod turn;
-mod wire;
+pub(crate) mod wire;
 
 use std::net::IpAddr;
 use std::ops::RangeInclusive;

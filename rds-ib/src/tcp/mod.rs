@@ -5,16 +5,16 @@
 
 mod connection;
 mod counters;
-mod handshake;
+pub(crate) mod handshake;
 mod inbound;
 mod keyed;
 mod lifecycle;
 mod listening;
 mod lookup;
 mod outbound;
-mod sealed;
+pub(crate) mod sealed;
 mod socket;
-mod wire;
+pub(crate) mod wire;
 
 use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};

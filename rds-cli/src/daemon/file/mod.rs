@@ -57,7 +57,7 @@ pub fn read(path: &Path, reader: Reader) -> Result<(Config, Option<PathBuf>)> {
 }
 
 /// Paths are relative to `directory`.
-fn parse(text: &str, directory: &Path) -> Result<(Config, Option<PathBuf>)> {
+pub fn parse(text: &str, directory: &Path) -> Result<(Config, Option<PathBuf>)> {
     if let Some(index) = text.lines().position(key_file::holds_key) {
         return Err(
             Failure::new(format!("line {} holds a cluster key", index + 1))

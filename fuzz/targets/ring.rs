@@ -1,0 +1,3 @@
+#![no_main]
+
+rds_fuzz::scripted_target!(ring);
