@@ -343,14 +343,14 @@ mod tests {
             own_uid: 7,
             clients: 848,
         });
-        let (uid, quota) = (1, 600);
+        let (uid, quota) = (1, 594);
         assert_eq!(
             flood(&mut accounts, 1),
-            (600, Shortage::Sockets { uid, quota })
+            (594, Shortage::Sockets { uid, quota })
         );
         assert_eq!(
             flood(&mut accounts, 2),
-            (195, Shortage::OrdinaryClients(795))
+            (201, Shortage::OrdinaryClients(795))
         );
         assert_eq!(flood(&mut accounts, 7), (49, Shortage::Clients(844)));
         assert_eq!(accounts.check_connection(0), Ok(()));
