@@ -3,10 +3,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
-use rds_sock::DaemonClient;
+use rds_sock::{DaemonClient, RdsSocket};
 use system_tests::{KeyFile, Node, Process, random_loopback, run};
 
-use crate::{assert_reaches, binaries, check, name_of, node, private_file};
+use crate::{assert_reaches, binaries, bind, check, name_of, node, private_file};
 
 #[test]
 fn paths_are_relative_to_the_file_and_flags_override_it() {
@@ -124,4 +124,23 @@ fn hang_up_does_not_end_a_daemon_that_has_no_file() {
     let mut a = node();
     a.reload();
     assert_reaches(&a, &a);
+}
+
+#[test]
+fn quota_comes_and_goes_with_a_reload() {
+    let config = private_file("");
+    let mut a = Node::on_loopback(
+        &binaries(),
+        random_loopback(),
+        &["--config", name_of(&config)],
+    );
+    let _first = bind(&a, 0);
+    let uid = rustix::process::geteuid().as_raw();
+    fs::write(&config, format!("[quota.user.{uid}]\nsockets = 1")).unwrap();
+    a.reload();
+    let refusal = RdsSocket::bind_at(a.socket(), 0).unwrap_err().to_string();
+    assert!(refusal.contains("quota"), "{refusal}");
+    fs::write(&config, "").unwrap();
+    a.reload();
+    bind(&a, 0);
 }
