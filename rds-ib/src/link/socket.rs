@@ -13,7 +13,7 @@ const ECN_CAPABLE: u32 = 0b10;
 /// A non-blocking socket at `local`. If `early`, the host need not have that address yet.
 pub fn bind(local: SocketAddr, early: bool) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(local), Type::DGRAM.nonblocking(), None)?;
-    // "Probe" forbids fragments and ignores ICMP, which may be filtered or forged.
+    // "Probe" forbids fragments, and keeps ICMP, which may be filtered or forged, from open channels.
     if local.is_ipv4() {
         let probe = libc::IP_PMTUDISC_PROBE;
         sys::set_option(&socket, libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, probe)?;

@@ -94,7 +94,9 @@ counters! {
 
 impl DropReason {
     /// Whether a CM message was for no channel here, which its sender may be told.
+    ///
+    /// Any other answer would speak for a live channel, to whoever had replayed the message.
     pub fn finds_no_channel(self) -> bool {
-        !matches!(self, Self::Replayed | Self::Unconfirmed)
+        self == Self::UnknownCommunicationId
     }
 }

@@ -132,6 +132,10 @@ fn an_open_channel_takes_no_cm_message_twice() {
     };
     for packet in [challenge, reply, ready, load, loaded] {
         net.inject(packet.clone());
+        // An answer to a copy from elsewhere could be passed on as the channel's own word.
+        let mut copy = packet.clone();
+        copy.from.set_ip([192, 0, 2, 99].into());
+        net.inject(copy);
     }
     net.settle();
     assert!(tape.take().is_empty(), "one was answered");
