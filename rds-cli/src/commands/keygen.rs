@@ -1,8 +1,9 @@
 //! `rds-cli keygen`: making a cluster key, and the steps of replacing one. It needs no daemon.
 
 use std::fmt;
-use std::fs::{File, Permissions};
+use std::fs::{File, Metadata, Permissions};
 use std::io::{self, ErrorKind, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
@@ -102,7 +103,14 @@ fn change(path: &Path, step: impl FnOnce(&mut KeyFile) -> Result<()>) -> Result<
 /// A daemon that reloads meanwhile finds the old file or the new. A link stays a link.
 fn replace(path: &Path, old: &TrustedFile, keys: &KeyFile) -> Result<()> {
     let path = path.canonicalize()?;
-    if old.file.try_lock().is_err() || path.metadata()?.ino() != old.metadata.ino() {
+    // Through its descriptor, so that whoever owns a directory on the way cannot send root elsewhere.
+    let directory = File::open(directory_of(&path))?;
+    let path = Path::new(&format!("/proc/self/fd/{}", directory.as_raw_fd()))
+        .join(path.file_name().unwrap_or_default());
+    let identity = |found: &Metadata| (found.dev(), found.ino());
+    if old.file.try_lock().is_err()
+        || identity(&path.symlink_metadata()?) != identity(&old.metadata)
+    {
         return Err(Failure::new("something else is changing it").hint("look at it with --list"));
     }
     let draft = draft_beside(&path, keys)?;
@@ -130,7 +138,7 @@ fn draft_beside(path: &Path, keys: &KeyFile) -> Result<NamedTempFile> {
     let mut draft = NamedTempFile::with_prefix_in(".rds-key-", directory).map_err(|error| {
         Failure::new(format!(
             "cannot write in {}: {}",
-            directory.display(),
+            (directory.read_link().as_deref().unwrap_or(directory)).display(),
             error.kind()
         ))
         .hint("check that the directory exists, and that this user may write in it")

@@ -35,11 +35,12 @@ pub fn user_socket() -> Option<PathBuf> {
     let runtime_dir = std::env::var_os("XDG_RUNTIME_DIR")
         .map(PathBuf::from)
         .filter(|dir| dir.is_absolute() && check_private(dir).is_ok());
-    let dir = match runtime_dir {
-        Some(dir) => dir.join("rds"),
-        None => format!("/dev/shm/rds-{uid}").into(),
-    };
-    Some(dir.join("rds.sock"))
+    Some(runtime_dir.map_or_else(fallback_socket, |dir| dir.join("rds/rds.sock")))
+}
+
+/// For a user who has no runtime directory.
+fn fallback_socket() -> PathBuf {
+    format!("/dev/shm/rds-{}/rds.sock", own_uid()).into()
 }
 
 /// What kind of path a socket has. A default one is so even if it was named.
@@ -56,7 +57,7 @@ impl Place {
     pub fn of(socket: &Path) -> Self {
         if socket == Path::new(SYSTEM_SOCKET) {
             Self::System
-        } else if user_socket().is_some_and(|own| own == socket) {
+        } else if user_socket().is_some_and(|own| own == socket || fallback_socket() == socket) {
             Self::Own
         } else {
             Self::Other
