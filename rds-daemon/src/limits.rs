@@ -248,3 +248,12 @@ pub const REFUSAL_LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 /// How many processes may share one socket. Each wake-up is a system call for each of them.
 pub const MAX_SOCKET_CONNECTIONS: usize = 1024;
+
+/// Descriptors of one user that are not rings, and are still being closed. Past it none is taken.
+pub const MAX_DISPOSALS_OF_USER: usize = 16;
+
+/// Ended connections that may hold descriptors, and are not yet closed. Past it none is accepted.
+pub const MAX_UNDISPOSED_CONNECTIONS: usize = 32;
+
+/// How long closing one of those may wait.
+pub const DISPOSAL_INTERRUPT_TIME: Duration = Duration::from_micros(200);

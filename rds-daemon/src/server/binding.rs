@@ -161,7 +161,7 @@ impl Binding<'_> {
         let file = (self.client.take_descriptor()).ok_or_else(|| {
             Denial::Exhausted("it got no descriptor for the socket's rings".into())
         })?;
-        Mapping::open(&file).map_err(|cause| match cause.kind() {
+        file.map().map_err(|cause| match cause.kind() {
             io::ErrorKind::OutOfMemory => exhausted("map a socket's rings")(cause),
             _ => Denial::Memory(cause.to_string()),
         })

@@ -1,21 +1,19 @@
 //! One connection to the Unix socket: frames in and out, never blocking.
 
-use std::io::{self, IoSlice, IoSliceMut};
+use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 
-use mio::net::UnixStream;
 use rds_proto::datagram::SocketId;
 use rds_proto::local::{
     Denial, FrameError, FrameHeader, FrameKind, MAX_REQUEST_BYTES, Reply, Request, WAKE_FRAME,
     decode_body, encode_frame,
 };
 use rustix::io::Errno;
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags,
-};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 
+use super::disposal::Passed;
+use super::stream::Stream;
 use crate::host::Owner;
 use crate::policy::Credentials;
 use crate::quota::Tab;
@@ -36,7 +34,7 @@ pub(super) enum Reading {
 
 #[derive(Debug)]
 pub(super) struct Client {
-    pub stream: UnixStream,
+    pub stream: Stream,
     pub owner: Owner,
     pub credentials: Credentials,
     pub tab: Tab,
@@ -51,13 +49,13 @@ pub(super) struct Client {
     pub has_ended: bool,
     incoming: Vec<u8>,
     /// The last one that came, for the request that it came with.
-    descriptor: Option<OwnedFd>,
+    descriptor: Option<Passed>,
     outgoing: Vec<u8>,
     sent: usize,
 }
 
 impl Client {
-    pub fn new(stream: UnixStream, credentials: Credentials, tab: Tab) -> Self {
+    pub fn new(stream: Stream, credentials: Credentials, tab: Tab) -> Self {
         Self {
             stream,
             owner: Owner {
@@ -94,7 +92,7 @@ impl Client {
                     // It comes with a whole request, or it would be one that no quota counts.
                     self.descriptor = None;
                 }
-                if is_cut || self.closing {
+                if is_cut || self.closing || self.stream.is_spoilt() {
                     Reading::More
                 } else {
                     Reading::Drained
@@ -108,26 +106,14 @@ impl Client {
 
     fn receive(&mut self, buffer: &mut [u8]) -> Result<usize, Errno> {
         if self.socket.is_some() {
-            return Ok(rustix::net::recv(&self.stream, buffer, RecvFlags::DONTWAIT)?.0);
+            return self.stream.read(buffer);
         }
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
-        let received = rustix::net::recvmsg(
-            &self.stream,
-            &mut [IoSliceMut::new(buffer)],
-            &mut control,
-            flags,
-        )?;
-        for message in control.drain() {
-            if let RecvAncillaryMessage::ScmRights(descriptors) = message {
-                self.descriptor = descriptors.last();
-            }
-        }
-        Ok(received.bytes)
+        let (len, descriptor) = self.stream.read_with_descriptor(buffer, self.owner.uid)?;
+        self.descriptor = descriptor.or(self.descriptor.take());
+        Ok(len)
     }
 
-    pub fn take_descriptor(&mut self) -> Option<OwnedFd> {
+    pub fn take_descriptor(&mut self) -> Option<Passed> {
         self.descriptor.take()
     }
 
@@ -212,7 +198,7 @@ impl Client {
 }
 
 /// Tells a connection that is not let in why, and hangs up.
-pub(super) fn turn_away(stream: UnixStream, denial: Denial) {
+pub(super) fn turn_away(stream: Stream, denial: Denial) {
     let mut frame = Vec::new();
     encode_frame(&Reply::Denied(denial), &mut frame);
     // A new socket takes so little whole, unless its client has gone.

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use hashbrown::HashMap;
-use mio::net::{UnixListener, UnixStream};
+use mio::net::UnixListener;
+use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 use rds_ib::Time;
 use rds_ib::subnet::limits::MAX_QUERIES;
@@ -20,9 +21,11 @@ use super::binding::{Binding, Unannounced};
 use super::callers::Callers;
 use super::claims::Claims;
 use super::client::{Client, Reading, turn_away};
+use super::disposal;
 use super::peer_credentials::peer_credentials;
 use super::plain::PlainClients;
 use super::premises::Survey;
+use super::stream::Stream;
 use crate::directory::QueryTicket;
 use crate::host::{Notice, Owner};
 use crate::limits::{ACCEPT_RETRY_TIME, MAX_UNSENT_REPLY_BYTES, REQUEST_TURN_TIME};
@@ -122,8 +125,12 @@ impl Clients {
             if !self.accepting {
                 return;
             }
+            if disposal::is_backed_up() {
+                (self.accepting, self.accept_at) = (false, Some(service.now + ACCEPT_RETRY_TIME));
+                return;
+            }
             match self.listener.accept() {
-                Ok((stream, _)) => self.admit(stream, service),
+                Ok((stream, _)) => self.admit(Stream::new(stream), service),
                 Err(cause)
                     if matches!(
                         cause.kind(),
@@ -133,7 +140,9 @@ impl Clients {
                 Err(cause) => {
                     self.spare_descriptor = None;
                     match self.listener.accept() {
-                        Ok((stream, _)) => turn_away(stream, no_room(service.node, &cause)),
+                        Ok((stream, _)) => {
+                            turn_away(Stream::new(stream), no_room(service.node, &cause))
+                        }
                         Err(again) => {
                             self.accepting = false;
                             if again.kind() != ErrorKind::WouldBlock {
@@ -147,7 +156,7 @@ impl Clients {
         }
     }
 
-    fn admit(&mut self, mut stream: UnixStream, service: &mut Service<'_>) {
+    fn admit(&mut self, stream: Stream, service: &mut Service<'_>) {
         let node = &mut *service.node;
         let who = match peer_credentials(stream.as_fd()) {
             Ok(who) => who,
@@ -158,7 +167,8 @@ impl Clients {
         }
         let key = self.table.vacant_key();
         let interest = Interest::READABLE | Interest::WRITABLE;
-        if let Err(cause) = service.registry.register(&mut stream, Token(key), interest) {
+        let source = &mut SourceFd(&stream.as_fd().as_raw_fd());
+        if let Err(cause) = service.registry.register(source, Token(key), interest) {
             return turn_away(stream, no_room(node, &cause));
         }
         let tab = node.accounts().open_tab(who.uid);
@@ -416,9 +426,11 @@ impl Clients {
         };
         client.socket = Some(id);
         // From here on it is only rung, so room to write is no news.
-        let _ = service
-            .registry
-            .reregister(&mut client.stream, Token(key), Interest::READABLE);
+        let _ = service.registry.reregister(
+            &mut SourceFd(&client.stream.as_fd().as_raw_fd()),
+            Token(key),
+            Interest::READABLE,
+        );
         self.by_socket.entry(id).or_default().push(key);
         None
     }

@@ -6,6 +6,7 @@ mod callers;
 mod claims;
 mod client;
 mod clients;
+mod disposal;
 mod error;
 mod event_loop;
 mod listener;
@@ -17,6 +18,7 @@ mod premises;
 mod reload;
 mod resolver;
 mod state_dir;
+mod stream;
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;

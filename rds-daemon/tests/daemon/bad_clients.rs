@@ -146,10 +146,12 @@ fn only_the_right_token_with_sound_memory_gets_a_socket_back() {
     let unknown = Reply::Denied(Denial::UnknownSocket);
     assert_eq!(client.ask(&reattach(token ^ 1), memory), unknown);
 
+    let fixed = SealFlags::SHRINK | SealFlags::GROW;
     let unsound = [
         memfd(layout::TOTAL_BYTES, SealFlags::empty()),
-        memfd(layout::TOTAL_BYTES - 4096, SealFlags::SHRINK),
-        memfd(layout::TOTAL_BYTES, SealFlags::SHRINK | SealFlags::WRITE),
+        memfd(layout::TOTAL_BYTES, SealFlags::SHRINK),
+        memfd(layout::TOTAL_BYTES - 4096, fixed),
+        memfd(layout::TOTAL_BYTES, fixed | SealFlags::WRITE),
         std::io::pipe().unwrap().0.into(),
     ];
     for file in &unsound {

@@ -14,11 +14,14 @@ use crate::shared::layout::TOTAL_BYTES;
 use crate::shared::{SharedMemory, Word};
 
 /// Refuses a file whose other holder could cause us a SIGBUS: by truncating it, or by having made it
-/// of huge pages, which can run out.
+/// of huge pages, which can run out. Nor may it be, or become, so large that freeing it takes long.
 pub(super) fn check_sealed(file: &OwnedFd, bytes: usize) -> io::Result<()> {
-    let sealed = rustix::fs::fcntl_get_seals(file)?.contains(SealFlags::SHRINK);
+    let sealed = rustix::fs::fcntl_get_seals(file)?.contains(SealFlags::SHRINK | SealFlags::GROW);
     let plain = rustix::fs::fstatfs(file)?.f_type == libc::TMPFS_MAGIC;
-    if !sealed || !plain || rustix::fs::fstat(file)?.st_size != bytes as i64 {
+    let found = rustix::fs::fstat(file)?;
+    // Pages can lie past the end, and the last can be a transparent huge one.
+    let is_small = found.st_blocks as u64 * 512 <= 2 * TOTAL_BYTES as u64;
+    if !sealed || !plain || !is_small || found.st_size != bytes as i64 {
         return Err(io::Error::other(
             "it is not a sealed memfd of the right size",
         ));
@@ -39,8 +42,13 @@ impl Mapping {
         Ok((Self::open(&file)?, file))
     }
 
+    /// Never blocks, whatever the file: only a memfd gets past the question of its seals.
+    pub fn check(file: &OwnedFd) -> io::Result<()> {
+        check_sealed(file, TOTAL_BYTES)
+    }
+
     pub fn open(file: &OwnedFd) -> io::Result<Self> {
-        check_sealed(file, TOTAL_BYTES)?;
+        Self::check(file)?;
         Ok(Self(MmapOptions::new().len(TOTAL_BYTES).map_raw(file)?))
     }
 

@@ -3,14 +3,13 @@
 //! A request that must wait stays at the front of the input, and nothing more is read meanwhile.
 //! News is taken from the rings only when all earlier frames have been sent.
 
-use std::net::Shutdown;
-
 use rds_ib::Time;
 use rds_proto::codec::{DecodeError, Reader};
 use rds_proto::datagram::SocketId;
 use rds_proto::local::plain::{Code, MAX_BODY_BYTES, Reply, Request};
 use rds_proto::local::{Denial, MAX_REQUEST_BYTES};
 use rds_sock::os::Mapping;
+use rustix::net::Shutdown;
 
 use super::inflow::Inflow;
 use super::outflow::Outflow;
@@ -128,7 +127,7 @@ impl Connection {
         }
     }
 
-    pub fn serve(&mut self, client: &Client, service: &mut Service<'_>) -> Reading {
+    pub fn serve(&mut self, client: &mut Client, service: &mut Service<'_>) -> Reading {
         let (now, taken) = (service.now, self.inflow.taken);
         let accounts = service.node.accounts();
         self.ration = accounts.ration(&client.tab, Item::Requests);
@@ -195,7 +194,7 @@ impl Connection {
     /// Reads at most once.
     fn take_requests(
         &mut self,
-        client: &Client,
+        client: &mut Client,
         service: &mut Service<'_>,
     ) -> Result<Pause, Failure> {
         let mut has_read = false;
@@ -215,7 +214,7 @@ impl Connection {
                     return Ok(Pause::AwaitsNode);
                 }
                 match (
-                    self.inflow.read(&client.stream, self.ration),
+                    self.inflow.read(&mut client.stream, self.ration),
                     self.inflow.unused_bytes(),
                 ) {
                     (Reading::More, _) => continue,
@@ -292,9 +291,9 @@ impl Connection {
         Ok(pause)
     }
 
-    fn stop_taking(&mut self, client: &Client, failure: Option<Failure>) {
+    fn stop_taking(&mut self, client: &mut Client, failure: Option<Failure>) {
         // A client that is blocked in a write gets EPIPE, and can then read why.
-        let _ = client.stream.shutdown(Shutdown::Read);
+        let _ = rustix::net::shutdown(&client.stream, Shutdown::Read);
         self.unread_since = None;
         (self.stage, self.failure) = (Stage::Flushing, failure);
     }
@@ -347,7 +346,11 @@ fn parse(body: &[u8]) -> Result<(Request, &[u8]), Failure> {
     }
 }
 
-fn bind(port: u16, client: &Client, service: &mut Service<'_>) -> Result<(Socket, Reply), Denial> {
+fn bind(
+    port: u16,
+    client: &mut Client,
+    service: &mut Service<'_>,
+) -> Result<(Socket, Reply), Denial> {
     let (owner, who) = (client.owner, &client.credentials);
     service.node.permit(service.now, who, Act::Bind(port))?;
     let exhausted = |cause| Denial::Exhausted(format!("it cannot make a socket: {cause}"));

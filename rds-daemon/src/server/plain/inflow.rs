@@ -1,16 +1,13 @@
 //! The bytes that a client has sent, cut into frames. At most one read more than a frame is held.
 
-use std::os::fd::AsFd;
-
 use rds_proto::codec::Field;
 use rds_proto::local::plain::{Code, Header, MAGIC, VERSION};
-use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
-use rustix::net::RecvFlags;
 
 use super::Failure;
 use crate::quota::Ration;
 use crate::server::client::Reading;
+use crate::server::stream::Stream;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Frame<'a> {
@@ -74,16 +71,20 @@ impl Inflow {
     }
 
     /// Reads once. It is for when `peek` finds no whole frame.
-    pub fn read(&mut self, stream: impl AsFd, ration: Ration) -> Reading {
+    pub fn read(&mut self, stream: &mut Stream, ration: Ration) -> Reading {
         self.bytes.drain(..std::mem::take(&mut self.start));
         let room = self.frame_bytes.max(ration.batch_bytes());
         if ration != Ration::Ample {
             self.bytes.shrink_to(room);
         }
-        self.bytes.reserve_exact(room - self.bytes.len());
-        match rustix::net::recv(stream, spare_capacity(&mut self.bytes), RecvFlags::DONTWAIT) {
+        let filled = self.bytes.len();
+        self.bytes.reserve_exact(room - filled);
+        self.bytes.resize(room, 0);
+        let outcome = stream.read(&mut self.bytes[filled..]);
+        self.bytes.truncate(filled + outcome.unwrap_or(0));
+        match outcome {
             Err(Errno::AGAIN) => Reading::Drained,
-            Ok((1.., _)) | Err(Errno::INTR) => Reading::More,
+            Ok(1..) | Err(Errno::INTR) => Reading::More,
             Ok(_) | Err(_) => Reading::Ended,
         }
     }

@@ -70,7 +70,7 @@ impl PlainClients {
     pub fn serve(
         &mut self,
         key: usize,
-        client: &Client,
+        client: &mut Client,
         service: &mut Service<'_>,
     ) -> Option<Reading> {
         let connection = self.connections.get_mut(&key)?;
