@@ -8,7 +8,6 @@ mod failure;
 #[doc(hidden)]
 pub mod internal;
 mod key_file;
-mod limits;
 mod log_writer;
 mod output;
 mod table;
@@ -16,6 +15,8 @@ mod text;
 mod trusted_file;
 mod units;
 mod wait;
+
+use rds_proto::limits::files as limits;
 
 use std::process::ExitCode;
 

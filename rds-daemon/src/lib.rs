@@ -16,7 +16,6 @@
 mod counters;
 mod directory;
 mod host;
-mod limits;
 mod linux;
 mod log_limits;
 mod node;
@@ -26,6 +25,8 @@ mod server;
 mod session;
 mod store;
 mod timers;
+
+use rds_proto::limits::daemon as limits;
 
 pub use policy::{NamePattern, Policy, Principal, Reservation};
 pub use quota::{Quota, Quotas};

@@ -204,8 +204,7 @@ pub struct ChannelStats {
     pub key: Option<KeyId>,
 }
 
-/// No adapter lends a smaller send buffer.
-pub const MIN_MESSAGE_BYTES: usize = 256;
+pub use crate::limits::MIN_MESSAGE_BYTES;
 
 /// The largest message over RoCE and verbs. Receive buffers have this size, so it can never grow.
 pub const RDMA_MESSAGE_BYTES: usize = 16 * 1024;

@@ -11,7 +11,6 @@ mod crypto;
 mod hca;
 #[doc(hidden)]
 pub mod internal;
-mod limits;
 mod link;
 mod log_limit;
 mod open;
@@ -24,6 +23,8 @@ pub mod subnet;
 mod tcp;
 mod time;
 mod verbs;
+
+use rds_proto::limits::transport as limits;
 
 pub use carrier::Carrier;
 pub use crypto::{Entropy, Key, KeyFault, KeyId, Keyring};

@@ -1,4 +1,4 @@
-//! The byte formats of Reliable Datagram Sockets: no I/O, no clock, no `unsafe`.
+//! The byte formats and the limits of Reliable Datagram Sockets: no I/O, no clock, no `unsafe`.
 //!
 //! This crate serves the other `rds` crates. The bytes are a stable interface; these types are not.
 //! No parser here panics, whatever its input. A writer panics only if its caller lends it less room
@@ -9,6 +9,7 @@
 pub mod cluster;
 pub mod codec;
 pub mod datagram;
+pub mod limits;
 pub mod linux;
 pub mod local;
 pub mod mad;

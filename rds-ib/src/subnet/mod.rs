@@ -11,11 +11,11 @@ mod contacts;
 mod directory;
 mod election;
 mod greeting;
-pub mod limits;
 mod links;
 mod memory;
 pub(crate) mod node;
 mod replica;
+mod timing;
 mod turn;
 pub(crate) mod wire;
 
@@ -23,6 +23,7 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 use rds_proto::cluster::{ClusterKey, Group, MAX_PORTS, Mgid, Name, Query};
+pub use rds_proto::limits::subnet as limits;
 use rds_proto::mad::sa::NodeRecord;
 
 use self::agent::Agent;
@@ -30,11 +31,12 @@ pub use self::api::{Member, Notice, QueryId, ServiceAddr, SubnetConfig, SubnetEv
 use self::contacts::Contacts;
 use self::election::{Role, Search};
 use self::greeting::Greeting;
-use self::limits::{LOG_BURST, Timing, WARNING_INTERVAL};
+use self::limits::{LOG_BURST, WARNING_INTERVAL};
 use self::links::Links;
 pub use self::memory::Memory;
 use self::node::Node;
 use self::replica::Replica;
+use self::timing::Timing;
 use self::wire::Topic;
 use crate::{Hca, LogLimit, ServiceId, Time};
 

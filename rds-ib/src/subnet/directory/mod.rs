@@ -26,9 +26,10 @@ use self::holdings::Holdings;
 use self::nodes::Nodes;
 use super::ServiceAddr;
 use super::limits::{
-    DOWN_NODE_LIFE, LOG_BURST, MAX_NODES, MAX_STANDBYS, MEMBERSHIP_LIFE, Timing, WARNING_INTERVAL,
+    DOWN_NODE_LIFE, LOG_BURST, MAX_NODES, MAX_STANDBYS, MEMBERSHIP_LIFE, WARNING_INTERVAL,
 };
 use super::node::Node;
+use super::timing::Timing;
 use super::wire::{Request, Subject, Topic};
 use crate::{LogLimit, Time};
 

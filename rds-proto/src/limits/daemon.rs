@@ -1,5 +1,4 @@
-//! The daemon's limits and timings. Those that a client also knows are in `rds_sock::shared::layout`,
-//! and those of the transport in `rds_ib`.
+//! The daemon's limits and timings.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;

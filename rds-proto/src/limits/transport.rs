@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use rds_proto::cluster::MAX_PORTS;
-use rds_proto::roce::{ACK_OVERHEAD_BYTES, AckRange, SEND_OVERHEAD_BYTES, TAG_SURPLUS_BYTES};
-
-use crate::MIN_MESSAGE_BYTES;
+use crate::cluster::MAX_PORTS;
+use crate::roce::{ACK_OVERHEAD_BYTES, AckRange, SEND_OVERHEAD_BYTES, TAG_SURPLUS_BYTES};
 
 /// Rules are searched one by one.
 pub const MAX_PEER_RULES: usize = 1_024;
@@ -240,6 +238,9 @@ pub const VERBS_STEPS_PER_TURN: usize = 16;
 /// Deadlines are looked through no more often than this.
 pub const VERBS_SWEEP_INTERVAL: Duration = Duration::from_millis(50);
 pub const VERBS_REOPEN_INTERVAL: Duration = Duration::from_millis(250);
+
+/// No adapter lends a smaller send buffer.
+pub const MIN_MESSAGE_BYTES: usize = 256;
 
 const _: () = {
     let smallest_packet = MIN_MTU - 48 - TAG_SURPLUS_BYTES;
