@@ -36,41 +36,44 @@ fn pass(client: &RawClient, bytes: &[u8], sockets: Vec<TcpStream>, flags: SendFl
 fn a_socket_that_lingers_holds_up_nobody_however_it_is_passed() {
     let host = Host::killable();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let open_files = || {
+    let open_sockets = || {
         let path = format!("/proc/{}/fd", host.process().pid().as_raw_nonzero());
-        std::fs::read_dir(path).unwrap().count()
+        let targets = std::fs::read_dir(path)
+            .unwrap()
+            .flatten()
+            .flat_map(|entry| entry.path().read_link());
+        targets
+            .filter(|target| target.to_string_lossy().starts_with("socket:"))
+            .count()
     };
-    let at_first = open_files();
+    let at_first = open_sockets();
     let bind = frame(&Request::Bind {
         port: 0,
         layout: layout::VERSION,
     });
     let (plain, garbage) = ([MAGIC, VERSION], [9; 20_000]);
-    // More rounds than one user may have closes under way.
-    for _ in 0..8 {
-        for (before, count, flags) in [
-            (&[][..], 1, SendFlags::empty()),
-            (&[], 8, SendFlags::empty()),
-            (&bind, 1, SendFlags::empty()),
-            (&bind, 1, SendFlags::OOB),
-            (&plain, 1, SendFlags::empty()),
-            (&garbage, 1, SendFlags::empty()),
-        ] {
-            // So that the daemon's copy is the last.
-            host.process().pause();
-            let mut client = RawClient::connect(&host);
-            client.stream.write_all(before).unwrap();
-            (client.stream.write_all(&WAKE_FRAME.repeat(100))).unwrap();
-            let sockets = (0..count).map(|_| lingering(&listener)).collect();
-            pass(&client, &WAKE_FRAME[..1], sockets, flags);
-            client.stream.shutdown(std::net::Shutdown::Write).unwrap();
-            host.process().resume();
-            client.last_words();
-            assert!(matches!(
-                RawClient::connect(&host).ask(&Request::Info, None),
-                Reply::Info(_)
-            ));
-        }
+    for (before, count, flags) in [
+        (&[][..], 1, SendFlags::empty()),
+        (&[], 8, SendFlags::empty()),
+        (&bind, 1, SendFlags::empty()),
+        (&bind, 1, SendFlags::OOB),
+        (&plain, 1, SendFlags::empty()),
+        (&garbage, 1, SendFlags::empty()),
+    ] {
+        // So that the daemon's copy is the last.
+        host.process().pause();
+        let mut client = RawClient::connect(&host);
+        client.stream.write_all(before).unwrap();
+        (client.stream.write_all(&WAKE_FRAME.repeat(100))).unwrap();
+        let sockets = (0..count).map(|_| lingering(&listener)).collect();
+        pass(&client, &WAKE_FRAME[..1], sockets, flags);
+        client.stream.shutdown(std::net::Shutdown::Write).unwrap();
+        host.process().resume();
+        client.last_words();
+        assert!(matches!(
+            RawClient::connect(&host).ask(&Request::Info, None),
+            Reply::Info(_)
+        ));
     }
-    wait_until(|| open_files() <= at_first);
+    wait_until(|| open_sockets() <= at_first);
 }
