@@ -39,6 +39,10 @@ use crate::{
 };
 
 /// Something to tell the consumer.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a box would be an allocation for each `Writable`"
+)]
 enum Pending {
     Message(ChannelId, Arrival),
     /// With the channel that it is about.
