@@ -11,7 +11,7 @@ use slab::Slab;
 
 use super::allotment::Allotment;
 use super::{Account, Amounts, Item, Need, Premises, Quotas, Ration};
-use crate::limits::SPARE_CONNECTIONS;
+use crate::limits::{MODEST_SOCKETS, SPARE_CONNECTIONS};
 
 /// Far above any true amount. It keeps the sums from overflowing, whatever a damaged store says.
 const MAX_AMOUNT: u64 = 1 << 40;
@@ -48,7 +48,7 @@ pub enum Shortage {
     Queries(u32),
     #[error("it has its limit of {0} clients")]
     Clients(u64),
-    #[error("it has {0} clients, and keeps its other descriptors for root and for itself")]
+    #[error("it has {0} clients, and keeps its other places for root and for users that have few")]
     OrdinaryClients(u64),
 }
 
@@ -260,7 +260,11 @@ impl Accounts {
         {
             return Err(Shortage::Sockets { uid, quota });
         }
-        let (all, ordinary) = (self.premises.clients, self.premises.ordinary_clients());
+        let (all, mut ordinary) = (self.premises.clients, self.premises.ordinary_clients());
+        // Two users can have more quota than there are places, and must not shut a third out.
+        if used[Item::Sockets] + guests >= MODEST_SOCKETS {
+            ordinary = ordinary / 8 * 7;
+        }
         match self.clients() {
             clients if clients >= all => Err(Shortage::Clients(all)),
             clients if clients >= ordinary && !allotment.is_privileged => {
@@ -337,7 +341,7 @@ mod tests {
     }
 
     #[test]
-    fn ordinary_users_together_leave_places_for_root_and_root_leaves_some_for_asking() {
+    fn greedy_users_together_leave_places_for_others_and_root_leaves_some_for_asking() {
         let mut accounts = Accounts::new(1 << 30);
         accounts.set_premises(Premises {
             own_uid: 7,
@@ -350,9 +354,10 @@ mod tests {
         );
         assert_eq!(
             flood(&mut accounts, 2),
-            (201, Shortage::OrdinaryClients(795))
+            (99, Shortage::OrdinaryClients(693))
         );
-        assert_eq!(flood(&mut accounts, 7), (49, Shortage::Clients(844)));
+        assert_eq!(flood(&mut accounts, 3).0, MODEST_SOCKETS);
+        assert_eq!(flood(&mut accounts, 7), (119, Shortage::Clients(844)));
         assert_eq!(accounts.check_connection(0), Ok(()));
     }
 

@@ -42,6 +42,9 @@ pub const MAPPINGS_KEPT_BACK: u64 = 1024;
 /// By default a user may have three quarters of the other places, but no more than this.
 pub const MAX_DEFAULT_SOCKET_QUOTA: u64 = 16_384;
 
+/// The last eighth of those places is for users that have fewer sockets than this.
+pub const MODEST_SOCKETS: u64 = 32;
+
 /// Connections that are let in past a limit on sockets, to be told of it or to ask for `info`.
 pub const SPARE_CONNECTIONS: u64 = 4;
 

@@ -100,7 +100,8 @@ fn scribble(path: &Path) -> usize {
     let spoil_a_socket = |_: &_| {
         let mut stream = ask(path, &BIND);
         let (Reply::Bound { addr, .. }, Some(file)) = read_reply(&stream) else {
-            panic!("the scribbler got no socket");
+            // The sockets that it left lingering count, and the last places are for users with few.
+            return !STOP.load(SeqCst);
         };
         let (memory, mut sender) = (Mapping::open(&file).unwrap(), Sender::default());
         for _ in 0..8 {
