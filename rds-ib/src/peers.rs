@@ -175,7 +175,7 @@ impl PeerRules {
     }
 
     /// The rules whose transports cannot carry the cluster key.
-    pub(crate) fn unauthenticated(&self) -> impl Iterator<Item = &PeerRule> {
+    pub fn unauthenticated(&self) -> impl Iterator<Item = &PeerRule> {
         self.0.iter().filter(|rule| !rule.transport.carries_key())
     }
 

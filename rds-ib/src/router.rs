@@ -94,11 +94,6 @@ impl RoutingHca {
             others.push((Carrier::Verbs, Box::new(verbs)));
         }
         let has_keys = keys.is_some();
-        for rule in rules.unauthenticated().filter(|_| has_keys) {
-            tracing::warn!(
-                "--peer {rule} cannot carry the cluster key: those peers are not authenticated, their traffic is not encrypted, and they cannot be in the cluster"
-            );
-        }
         Ok(Self {
             rules,
             has_keys,

@@ -139,7 +139,10 @@ fn draft_beside(path: &Path, keys: &KeyFile) -> Result<NamedTempFile> {
         Failure::new(format!(
             "cannot write in {}: {}",
             (directory.read_link().as_deref().unwrap_or(directory)).display(),
-            error.kind()
+            match error.kind() {
+                ErrorKind::NotFound => "there is no such directory".into(),
+                other => other.to_string(),
+            }
         ))
         .hint("check that the directory exists, and that this user may write in it")
     })?;

@@ -52,7 +52,7 @@ enum Command {
     Recv(recv::Args),
     /// Time round trips to another host's daemon
     Ping(ping::Args),
-    /// Show the daemon's sockets, sessions and counters
+    /// Show the daemon's sockets, sessions, users and counters
     Info(info::Args),
     /// List the cluster's hosts
     Nodes(cluster::NodesArgs),

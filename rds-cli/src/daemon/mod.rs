@@ -3,7 +3,7 @@
 pub mod file;
 mod settings;
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::{env, thread};
 
@@ -54,6 +54,9 @@ impl Args {
     fn check(&self) -> Result<()> {
         let config = self.load(Reader::SomeDaemon)?;
         config.check()?;
+        for warning in config.warnings() {
+            let _ = writeln!(io::stderr(), "warning: {warning}");
+        }
         let keys = (config.keys).map_or("no key".into(), |keys| format!("key {keys}"));
         print_line(format_args!("ok: would serve {}, with {keys}", config.addr))
     }

@@ -30,6 +30,22 @@ fn paths_are_relative_to_the_file_and_flags_override_it() {
 }
 
 #[test]
+fn check_warns_of_what_is_left_open() {
+    let keys = KeyFile::generate(&binaries());
+    let policy = private_file("[access]\nattach = [1001]");
+    let warnings = |args: &[&str]| check(args).exits(0).stderr;
+    let open = warnings(&["--config", name_of(&policy)]);
+    assert!(open.starts_with("warning: with no cluster key"), "{open}");
+    let keyed = ["--config", name_of(&policy), "--key-file", keys.path()];
+    assert_eq!(warnings(&keyed), "");
+    let plain = warnings(&["--key-file", keys.path(), "--peer", "10.0.0.0/8=roce"]);
+    assert!(
+        plain.starts_with("warning: --peer 10.0.0.0/8=roce"),
+        "{plain}"
+    );
+}
+
+#[test]
 fn error_shows_the_line_and_what_to_do() {
     for (line, why) in [
         ("key_file = 'key'", r#"did you mean "key-file"?"#),

@@ -174,11 +174,8 @@ impl Daemon {
         self.node.set_allow_list(now(), allowed);
         (self.socket_path).set_policy(now(), &mut self.node, &config.policy);
         self.node.set_quotas(&config.quotas);
-        let policy = &config.policy;
-        if config.keys.is_none() && (policy.attach.is_some() || !policy.reservations.is_empty()) {
-            tracing::warn!(
-                "with no cluster key, any local user can get round the policy by running a daemon of its own: add --key-file"
-            );
+        for warning in config.warnings() {
+            tracing::warn!("{warning}");
         }
     }
 

@@ -139,6 +139,20 @@ impl Config {
         self.peer_rules().map(drop)
     }
 
+    /// The ways in which these settings, though allowed, leave the daemon open. It logs them.
+    pub fn warnings(&self) -> Vec<String> {
+        let has_policy = self.policy.attach.is_some() || !self.policy.reservations.is_empty();
+        match (&self.keys, self.peer_rules()) {
+            (Some(_), Ok(rules)) => Vec::from_iter(rules.unauthenticated().map(|rule| {
+                format!("--peer {rule} cannot carry the cluster key: those peers are not authenticated, their traffic is not encrypted, and they cannot be in the cluster")
+            })),
+            (None, _) if has_policy => vec![
+                "with no cluster key, any local user can get round the policy by running a daemon of its own: add --key-file".into(),
+            ],
+            _ => Vec::new(),
+        }
+    }
+
     fn check_allow(&self, addr: IpAddr) -> Result<(), Error> {
         if self.allow.len() > MAX_ALLOWED_PREFIXES {
             return Err(Error::new(format!(
