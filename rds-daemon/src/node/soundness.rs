@@ -122,12 +122,16 @@ pub(super) fn records(records: &[(RecordId, Saved)], here: IpAddr) -> Result<(),
         }
         require(is_new, "two records are about one thing")?;
     }
+    let has_fanout = |leg: &SavedFlow| keys.contains(&Key::Fanout(leg.owner, leg.route));
     all().try_for_each(|saved| match saved {
         Saved::Socket { socket } => require(
             u128::from(socket.settled_bytes) + unsettled.get(&socket.id).unwrap_or(&0)
                 == u128::from(socket.accepted_bytes),
             "a socket's flows do not add up",
         ),
+        Saved::Flow { flow } if flow.group.is_some() && !has_fanout(flow) => {
+            Err(Damage::Broken("a group's flow has no route"))
+        }
         Saved::Flow { flow } => require(
             flow.fragment_left == 0 || streams.contains(&flow.destination.ip()),
             "half a datagram was sent with no session",

@@ -81,6 +81,14 @@ fn record_with_an_impossible_number_is_refused() {
             1,
             SOCKET_MISFIT,
         ),
+        (
+            "group's route",
+            "group-sender",
+            FANOUT,
+            10,
+            1,
+            "a group's flow has no route",
+        ),
     ] {
         let opened = open(sample, |file| {
             let body = records(file, kind).remove(0);
