@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| drop(fuzz_tests::parsers::run(input)));
+rds_fuzz::target!(parsers);
