@@ -107,6 +107,30 @@ fn unread_reports_and_datagrams_survive() {
 }
 
 #[test]
+fn a_reader_that_makes_room_before_it_has_the_new_daemons_answer_gets_the_rest() {
+    let mut host = Host::killable();
+    let (reader, sender) = (host.bind(7), host.bind(8));
+    reader.set_recv_buffer_size(SMALLEST_BUFFER).unwrap();
+    for number in 0..3 {
+        send(&sender, &payload(number, SMALLEST_BUFFER), host.at(7));
+    }
+    host.await_counter("datagrams_accepted", 3);
+    host.restart();
+    host.process().pause();
+    // This call asks to attach, and cannot have an answer.
+    assert!(reader.take_report().unwrap().is_none());
+    host.process().resume();
+    wait_until(|| host.socket_info(7).unwrap().congested);
+    host.process().await_sleep();
+
+    let mut buffer = [0; SMALLEST_BUFFER];
+    for number in 0..3 {
+        promptly(|| reader.recv_from(&mut buffer)).unwrap();
+        assert!(buffer[..] == payload(number, SMALLEST_BUFFER));
+    }
+}
+
+#[test]
 fn a_stopped_owner_keeps_its_port_and_its_datagrams_wait() {
     stopped_and_killed(|mut host| {
         let (client, owner) = (host.bind(0), Child::echo(&host, 7));

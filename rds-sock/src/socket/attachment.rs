@@ -327,6 +327,8 @@ impl RdsSocket {
                     }
                 }
                 self.doorbell.replace(stream);
+                // It has had our rings since it answered, and we may have rung the last daemon in its stead.
+                self.doorbell.ring();
                 return Some(Stage::Rewatching);
             }
             Ok(Reply::Denied(Denial::UnknownSocket)) if self.is_closed_by_daemon() => {

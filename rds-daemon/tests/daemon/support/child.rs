@@ -63,10 +63,19 @@ impl Child {
 
     pub fn pause(&self) {
         kill_process(self.pid(), Signal::STOP).unwrap();
+        self.await_state('T');
+    }
+
+    /// Waits until it has nothing to do.
+    pub fn await_sleep(&self) {
+        self.await_state('S');
+    }
+
+    fn await_state(&self, state: char) {
         wait_until(|| {
             let mut threads = std::fs::read_dir(format!("/proc/{}/task", self.0.id())).unwrap();
             threads.all(|thread| {
-                run_state(&format!("{}/stat", thread.unwrap().path().display())) == Some('T')
+                run_state(&format!("{}/stat", thread.unwrap().path().display())) == Some(state)
             })
         });
     }
