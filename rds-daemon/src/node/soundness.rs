@@ -9,6 +9,7 @@ use std::net::IpAddr;
 use rds_proto::cluster::Mgid;
 use rds_proto::codec::Field;
 use rds_proto::datagram::{MAX_DATAGRAM_BYTES, PREFIX_BYTES, SocketId};
+use rds_proto::local::record::Subject;
 use rds_sock::shared::RingLayout;
 
 use crate::host::{FlowId, Host};
@@ -43,6 +44,7 @@ enum Key {
     Partial(IpAddr, u16, u16),
     Roster(Mgid),
     Member(Mgid, IpAddr),
+    Watch(SocketId, Subject),
 }
 
 fn key(saved: &Saved) -> Option<Key> {
@@ -58,6 +60,7 @@ fn key(saved: &Saved) -> Option<Key> {
         }
         Saved::Roster { group, .. } => Key::Roster(*group),
         Saved::Member { member } => Key::Member(member.group, member.host),
+        Saved::Watch { watcher, subject } => Key::Watch(*watcher, *subject),
         _ => return None,
     })
 }
@@ -102,13 +105,14 @@ pub(super) fn records(records: &[(RecordId, Saved)], here: IpAddr) -> Result<(),
     // No socket has these.
     let mut keys = BTreeSet::from([Key::Socket(SocketId::NONE), Key::Port(0), Key::Flow(0)]);
     let mut unsettled = BTreeMap::<SocketId, u128>::new();
-    let mut streams = BTreeSet::new();
+    let (mut streams, mut open) = (BTreeSet::new(), BTreeSet::new());
     for saved in all() {
         require(is_possible(saved, here), "a record has an impossible value")?;
         let mut is_new = key(saved).is_none_or(|key| keys.insert(key));
         match saved {
             Saved::Socket { socket } if !socket.closed => {
-                is_new &= keys.insert(Key::Port(socket.port))
+                is_new &= keys.insert(Key::Port(socket.port));
+                open.insert(socket.id);
             }
             Saved::Flow { flow } if flow.group.is_none() => {
                 *unsettled.entry(flow.owner).or_default() += u128::from(flow.queue.len())
@@ -136,6 +140,8 @@ pub(super) fn records(records: &[(RecordId, Saved)], here: IpAddr) -> Result<(),
             flow.fragment_left == 0 || streams.contains(&flow.destination.ip()),
             "half a datagram was sent with no session",
         ),
+        // They end in the commit that closes their socket.
+        Saved::Watch { watcher, .. } => require(open.contains(watcher), "a watch has no socket"),
         _ => Ok(()),
     })
 }

@@ -12,6 +12,7 @@ const SOCKET: u8 = 2;
 const FLOW: u8 = 3;
 const SESSION: u8 = 4;
 const PARTIAL: u8 = 5;
+const WATCH: u8 = 6;
 const FANOUT: u8 = 11;
 
 /// Opens a sample after `spoil` has had it, and its checksums have been mended.
@@ -95,6 +96,19 @@ fn record_with_an_impossible_number_is_refused() {
             add(file.bytes_mut(body), at, amount);
         });
         assert_eq!(opened, Err(Damage::Broken(why)), "{field}");
+    }
+}
+
+#[test]
+fn watch_whose_socket_is_closed_or_missing_is_refused() {
+    const CLOSED: usize = 43;
+    for (kind, at) in [(SOCKET, CLOSED), (WATCH, 1)] {
+        let opened = open("receiver", |file| {
+            for body in records(file, kind) {
+                file.bytes_mut(body)[at] ^= 1;
+            }
+        });
+        assert_eq!(opened, Err(Damage::Broken("a watch has no socket")));
     }
 }
 
