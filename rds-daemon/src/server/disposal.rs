@@ -22,7 +22,7 @@ use crate::limits::{DISPOSAL_INTERRUPT_TIME, MAX_DISPOSALS_OF_USER, MAX_UNDISPOS
 const INTERRUPT: libc::c_int = libc::SIGURG;
 
 struct Pending {
-    /// By user, the descriptors that threads are closing.
+    /// By user, the descriptors that may be slow to close, and are not yet closed.
     descriptors: BTreeMap<u32, usize>,
     connections: Vec<OwnedFd>,
     has_sweeper: bool,
@@ -48,7 +48,8 @@ fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
 #[derive(Debug)]
 pub(super) struct Passed {
     file: Option<OwnedFd>,
-    uid: u32,
+    /// Whom it counts against until it is closed. A socket's memory closes at once, and does not count.
+    charged_to: Option<u32>,
 }
 
 impl Passed {
@@ -57,8 +58,12 @@ impl Passed {
     }
 
     pub fn new(file: OwnedFd, uid: u32) -> Self {
+        let charged_to = Mapping::check(&file).is_err().then_some(uid);
+        if charged_to.is_some() {
+            *pending().descriptors.entry(uid).or_default() += 1;
+        }
         let file = Some(file);
-        Self { file, uid }
+        Self { file, charged_to }
     }
 
     pub fn map(&self) -> io::Result<Mapping> {
@@ -68,11 +73,10 @@ impl Passed {
 
 impl Drop for Passed {
     fn drop(&mut self) {
-        let Some(file) = self.file.take_if(|file| Mapping::check(file).is_err()) else {
+        let Some(uid) = self.charged_to else {
             return;
         };
-        let (file, uid) = (ManuallyDrop::new(file), self.uid);
-        *pending().descriptors.entry(uid).or_default() += 1;
+        let file = ManuallyDrop::new(self.file.take());
         // Without a thread it stays open, and counted.
         let _ = spawn(move || {
             drop(ManuallyDrop::into_inner(file));

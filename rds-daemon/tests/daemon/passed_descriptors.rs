@@ -6,6 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
+use rds_proto::limits::daemon::MAX_DISPOSALS_OF_USER;
 use rds_proto::local::plain::{MAGIC, VERSION};
 use rds_proto::local::{Reply, Request, WAKE_FRAME};
 use rds_sock::shared::layout;
@@ -76,4 +77,29 @@ fn a_socket_that_lingers_holds_up_nobody_however_it_is_passed() {
         ));
     }
     wait_until(|| open_sockets() <= at_first);
+}
+
+#[test]
+fn one_user_ties_up_only_so_many_threads_with_sockets_that_linger() {
+    let host = Host::killable();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let closers = || {
+        let path = format!("/proc/{}/task", host.process().pid().as_raw_nonzero());
+        let threads = std::fs::read_dir(path).unwrap().flatten();
+        let names = threads.flat_map(|it| std::fs::read_to_string(it.path().join("comm")));
+        names.filter(|name| name == "rds-disposal\n").count()
+    };
+    // Only once, since a pause ends any lingering.
+    host.process().pause();
+    let mut clients = [(); 2 * MAX_DISPOSALS_OF_USER].map(|()| RawClient::connect(&host));
+    for client in &clients {
+        let sockets = vec![lingering(&listener)];
+        pass(client, &WAKE_FRAME, sockets, SendFlags::empty());
+        client.stream.shutdown(std::net::Shutdown::Write).unwrap();
+    }
+    host.process().resume();
+    clients
+        .iter_mut()
+        .for_each(|client| _ = client.last_words());
+    wait_until(|| closers() == MAX_DISPOSALS_OF_USER);
 }
