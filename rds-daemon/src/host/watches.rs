@@ -72,7 +72,8 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         let Some(socket) = self
             .sockets
             .get(&watcher)
-            .filter(|socket| !socket.watches.contains(&subject))
+            // A watch is of no use to a client that has gone, and might hold its ring up at a quota.
+            .filter(|socket| !socket.watches.contains(&subject) && socket.linger_alarm.is_none())
         else {
             return Ok(());
         };

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::thread;
 
 use rds_daemon::{Daemon, Quota};
+use rds_proto::cluster::Query;
 use rds_proto::local::{Denial, Reply, Request, UserInfo};
 use rds_sock::{Error, MAX_DATAGRAM_BYTES};
 
@@ -138,6 +139,59 @@ fn a_user_gets_half_of_the_names_and_of_the_groups_that_are_sent_to() {
 
     socket.unregister_service("name-0").unwrap();
     socket.register_service("extra").unwrap();
+}
+
+/// One whose questions for the master stay open, since it has none.
+fn masterless_host(dead: &Host) -> Host {
+    let mut host = Host::down();
+    host.config.join = vec![dead.ip().to_string()];
+    give_quota(&mut host, None, Some(512 * MIB));
+    host.start();
+    host
+}
+
+#[test]
+fn a_user_gets_only_its_share_of_the_services_that_are_being_looked_for() {
+    let dead = Host::down();
+    for place in [String::new(), format!("@{}", dead.ip())] {
+        let host = masterless_host(&dead);
+        let sockets = Vec::from_iter((0..32).map(|_| host.bind(0)));
+        let mut names = (0..).map(|number| format!("service/name-{number}{place}"));
+        // A table that is merely full refuses too, but that is not counted here.
+        wait_until(|| {
+            for socket in sockets.iter().cycle().take(256) {
+                socket.set_nonblocking(true).unwrap();
+                assert!(socket.send_to(b"", names.next().unwrap().as_str()).is_err());
+            }
+            host.counter("quota_refusals") > 0
+        });
+    }
+}
+
+#[test]
+fn a_user_gets_only_its_share_of_the_queries_that_await_the_master() {
+    let host = masterless_host(&Host::down());
+    let mut askers = Vec::new();
+    wait_until(|| {
+        for _ in 0..32 {
+            let asker = RawClient::connect(&host);
+            send_frame(&asker.stream, &frame(&Request::Query(Query::Nodes)), None);
+            askers.push(asker);
+        }
+        host.counter("quota_refusals") > 0
+    });
+}
+
+#[test]
+fn watches_past_the_quota_wait_but_do_not_hold_up_a_close() {
+    let (host, dead) = (host_with(None, Some(MIB)), Host::down());
+    let socket = host.bind(0);
+    for port in 2..1000 {
+        socket.watch_socket(dead.at(port), socket.id()).unwrap();
+    }
+    wait_until(|| account(&host).waiting);
+    assert!(account(&host).memory_bytes < MIB);
+    promptly(|| socket.close()).unwrap();
 }
 
 #[test]
