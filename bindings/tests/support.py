@@ -15,6 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
 BUILT = Path(os.environ.get("RDS_BIN_DIR", TARGET / "debug"))
 PATIENCE = 30
+FORBIDDEN_PORT = 77
 
 
 def run(*command, timeout=PATIENCE * 2, **options):
@@ -42,13 +43,19 @@ class WithDaemon(unittest.TestCase):
         self.host = "127." + ".".join(str(random.randrange(1, 255)) for _ in range(3))
         self.path = self.directory / "rds.sock"
         os.environ["RDS_SOCKET"] = str(self.path)
+        self.config = self.directory / "rdsd.toml"
+        self.config.touch(mode=0o600)
+        self.config.write_text(
+            f'addr = "{self.host}"\n'
+            f"[[reserve]]\nports = [{FORBIDDEN_PORT}]\nusers = [{os.geteuid() + 1}]\n"
+        )
         self.start_daemon()
         self.addCleanup(self.kill_daemon)
 
     def start_daemon(self):
         self.path.unlink(missing_ok=True)
         self.daemon = subprocess.Popen(
-            [BUILT / "rdsd", "--addr", self.host, "--state-dir", self.directory / "state"],
+            [BUILT / "rdsd", "--config", self.config, "--state-dir", self.directory / "state"],
             env=os.environ | {"RDS_LOG": "error"},
         )
         wait_until(lambda: self.path.exists() or self.daemon.poll() is not None)

@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import rds
-from support import PATIENCE, WithDaemon, wait_until
+from support import FORBIDDEN_PORT, PATIENCE, WithDaemon, wait_until
 
 BLOCK = bytes(65536)
 
@@ -45,6 +45,10 @@ class Blocking(WithDaemon):
                 sent += 1
         self.a.settimeout(PATIENCE)
         return sent
+
+    def test_a_port_that_the_policy_forbids_is_a_permission_error(self):
+        with self.assertRaisesRegex(PermissionError, f"may not bind port {FORBIDDEN_PORT}"):
+            rds.Socket(FORBIDDEN_PORT)
 
     def test_the_wheel_is_abi3_and_typed(self):
         self.assertIn("cp310-abi3", importlib.metadata.distribution("rds-sock").read_text("WHEEL"))

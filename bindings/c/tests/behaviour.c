@@ -60,6 +60,7 @@ static void datagrams_arrive_whole_or_stay_queued(void) {
 
 static void bad_arguments_are_errors(void) {
     CHECK(!rds_bind(ntohs(at_a.v4.sin_port)) && errno == EADDRINUSE && SAYS("in use by pid"));
+    CHECK(!rds_bind(77) && errno == EACCES && SAYS("may not bind port 77"));
     CHECK(!rds_bind_at("absent.sock", 0) && errno == ENOENT && SAYS("start `rdsd`"));
     FAILS(rds_sendto(NULL, "x", 1, AT(at_b)), EINVAL);
     CHECK(SAYS("`socket` is NULL") && errno == EINVAL);
