@@ -24,11 +24,7 @@ pub fn compare(run: &mut Run) -> Result<()> {
         for (size, least) in STREAMS {
             let label = size_label(size);
             for turn in turns(&contenders, round, effort.rounds) {
-                let window = run.trial(turn, &format!("stream of {label}"), |trial| {
-                    let [from, to] = trial.bed.pair(Offloads::Default)?;
-                    let flow = trial.stream(turn.who, size, &[from], to)?;
-                    trial.measure(&[flow], effort)
-                })?;
+                let window = run.stream(turn, size, effort)?;
                 let (unit, rate) = in_usual_unit(window.rates[0], size);
                 let judged = |least| Figure::new(&label, unit).with_target(Target::AtLeast(least));
                 record(run, effort, least.map(judged), turn.who, rate);

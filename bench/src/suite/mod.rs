@@ -11,10 +11,11 @@ use std::io::Write;
 use anyhow::{Context, Result};
 
 use crate::contender::Contender;
-use crate::options::Options;
+use crate::options::{Effort, Options};
 use crate::report::Report;
 use crate::testbed::Tool;
-use crate::trial::Trial;
+use crate::testbed::topology::Offloads;
+use crate::trial::{Trial, Window};
 
 /// The size of a round trip's datagrams, and of those whose instructions are counted.
 const SMALL: usize = 64;
@@ -129,6 +130,15 @@ impl Run<'_> {
         let sample = body(&mut trial).with_context(|| format!("stopped in {label}"))?;
         self.report.notes.append(&mut trial.notes);
         Ok(sample)
+    }
+
+    /// One stream between two hosts, on a sound link.
+    fn stream(&mut self, turn: Turn, size: usize, effort: Effort) -> Result<Window> {
+        self.trial(turn, &format!("stream of {}", size_label(size)), |trial| {
+            let [from, to] = trial.bed.pair(Offloads::Default)?;
+            let flow = trial.stream(turn.who, size, &[from], to)?;
+            trial.measure(&[flow], effort)
+        })
     }
 }
 

@@ -51,11 +51,7 @@ pub fn stream(run: &mut Run) -> Result<()> {
         for &size in run.options.sizes() {
             let label = size_label(size);
             for turn in turns(&contenders, round, effort.rounds) {
-                let window = run.trial(turn, &format!("stream of {label}"), |trial| {
-                    let [from, to] = trial.bed.pair(Offloads::Default)?;
-                    let flow = trial.stream(turn.who, size, &[from], to)?;
-                    trial.measure(&[flow], effort)
-                })?;
+                let window = run.stream(turn, size, effort)?;
                 let (unit, rate) = in_usual_unit(window.rates[0], size);
                 let figure = Figure::new(&label, unit).with_target(rate_target(size));
                 run.report.record(&rates, figure, turn.who, rate);
