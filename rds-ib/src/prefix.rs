@@ -147,6 +147,9 @@ impl AllowList {
 /// An adapter that ignores whoever is outside a list, before they cost any state or any answer.
 pub(crate) trait Screened {
     fn set_allow_list(&mut self, allowed: AllowList);
+
+    /// For an adapter that can carry the cluster key.
+    fn replace_keys(&mut self, _keys: &crate::Keyring) {}
 }
 
 #[cfg(test)]

@@ -1,6 +1,5 @@
 //! The adapter that gives each peer to the carrier that its rule names.
 
-use std::any::Any;
 use std::fmt::Debug;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -34,9 +33,9 @@ pub enum BindError {
 }
 
 /// A carrier that asks for a turn through one descriptor.
-trait Adapter: Hca + Screened + AsRawFd + Debug + Send + Any {}
+trait Adapter: Hca + Screened + AsRawFd + Debug + Send {}
 
-impl<T: Hca + Screened + AsRawFd + Debug + Send + Any> Adapter for T {}
+impl<T: Hca + Screened + AsRawFd + Debug + Send> Adapter for T {}
 
 /// An [`Hca`] over every carrier that the rules use, and no other.
 ///
@@ -45,7 +44,7 @@ impl<T: Hca + Screened + AsRawFd + Debug + Send + Any> Adapter for T {}
 #[derive(Debug)]
 pub struct RoutingHca {
     rules: PeerRules,
-    has_keys: bool,
+    keys: Option<Keyring>,
     allowed: AllowList,
     /// Apart, so that the default's turn needs no dynamic dispatch.
     udp: Option<SoftHca<UdpLink>>,
@@ -93,10 +92,9 @@ impl RoutingHca {
             let verbs = VerbsHca::open(locals[0].ip(), rules.clone())?;
             others.push((Carrier::Verbs, Box::new(verbs)));
         }
-        let has_keys = keys.is_some();
         Ok(Self {
             rules,
-            has_keys,
+            keys,
             allowed: AllowList::default(),
             udp,
             others,
@@ -105,14 +103,20 @@ impl RoutingHca {
 
     /// Replaces the keys of an adapter that was given some. See [`SoftHca::set_keys`].
     pub fn set_keys(&mut self, keys: &Keyring) {
+        let Some(held) = &mut self.keys else {
+            return;
+        };
+        held.clone_from(keys);
         if let Some(udp) = &mut self.udp {
             udp.set_keys(keys.clone());
         }
-        for (_, hca) in self.others.iter_mut().filter(|_| self.has_keys) {
-            if let Some(tcp) = (hca.as_mut() as &mut dyn Any).downcast_mut::<TcpHca>() {
-                tcp.set_keys(keys.clone());
-            }
+        for (_, hca) in &mut self.others {
+            hca.replace_keys(keys);
         }
+    }
+
+    pub fn keys(&self) -> Option<&Keyring> {
+        self.keys.as_ref()
     }
 
     /// From now on, hosts outside `allowed` are neither heard nor called. The consumer should end
@@ -156,7 +160,7 @@ impl RoutingHca {
 
     /// A node with a key leaves the cluster's management to those that prove one.
     fn needs_key(&self, service: ServiceId) -> bool {
-        self.has_keys && service == subnet::SERVICE
+        self.keys.is_some() && service == subnet::SERVICE
     }
 
     /// Only an address of the other IP version can be without a carrier.

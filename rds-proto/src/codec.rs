@@ -158,17 +158,22 @@ impl Field for bool {
     }
 }
 
-/// Sixteen bytes, with IPv4 as `::ffff:a.b.c.d`.
+/// Sixteen bytes for any address, with IPv4 as `::ffff:a.b.c.d`.
+#[inline]
+pub fn gid(address: IpAddr) -> [u8; 16] {
+    match address {
+        IpAddr::V4(v4) => v4.to_ipv6_mapped().octets(),
+        IpAddr::V6(v6) => v6.octets(),
+    }
+}
+
+/// As its [`gid`].
 impl Field for IpAddr {
     const BYTES: usize = 16;
 
     #[inline]
     fn put(&self, writer: &mut Writer<'_>) {
-        let wide = match self {
-            Self::V4(addr) => addr.to_ipv6_mapped(),
-            Self::V6(addr) => *addr,
-        };
-        writer.put(&wide.to_bits());
+        writer.put(&u128::from_be_bytes(gid(*self)));
     }
 
     #[inline]

@@ -177,14 +177,8 @@ impl Binding<'_> {
             self.claims.check(self.now, self.node, holder);
         }
         let token = u128::from_ne_bytes(random_bytes().map_err(exhausted("make a token"))?);
-        let (id, addr) = make(
-            self.node,
-            Owner {
-                token,
-                ..self.client.owner
-            },
-        )
-        .map_err(|denial| name_holder(denial, self.node, &self.client.credentials))?;
+        let (id, addr) = make(self.node, self.client.owner(token))
+            .map_err(|denial| name_holder(denial, self.node, &self.client.credentials))?;
         self.node.identify(id, &self.client.credentials);
         let claim = (self.claims.issue(id))
             .map_err(exhausted("record a socket's owner"))

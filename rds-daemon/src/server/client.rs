@@ -35,7 +35,6 @@ pub(super) enum Reading {
 #[derive(Debug)]
 pub(super) struct Client {
     pub stream: Stream,
-    pub owner: Owner,
     pub credentials: Credentials,
     pub tab: Tab,
     pub socket: Option<SocketId>,
@@ -58,11 +57,6 @@ impl Client {
     pub fn new(stream: Stream, credentials: Credentials, tab: Tab) -> Self {
         Self {
             stream,
-            owner: Owner {
-                pid: credentials.pid,
-                uid: credentials.uid,
-                token: 0,
-            },
             credentials,
             tab,
             socket: None,
@@ -75,6 +69,12 @@ impl Client {
             outgoing: Vec::new(),
             sent: 0,
         }
+    }
+
+    /// Its identity as the owner of a socket with this token.
+    pub fn owner(&self, token: u128) -> Owner {
+        let Credentials { pid, uid, .. } = self.credentials;
+        Owner { pid, uid, token }
     }
 
     pub fn read(&mut self) -> Reading {
@@ -108,7 +108,9 @@ impl Client {
         if self.socket.is_some() {
             return self.stream.read(buffer);
         }
-        let (len, descriptor) = self.stream.read_with_descriptor(buffer, self.owner.uid)?;
+        let (len, descriptor) = self
+            .stream
+            .read_with_descriptor(buffer, self.credentials.uid)?;
         self.descriptor = descriptor.or(self.descriptor.take());
         Ok(len)
     }

@@ -27,13 +27,12 @@ use super::plain::PlainClients;
 use super::premises::Survey;
 use super::stream::Stream;
 use crate::directory::QueryTicket;
-use crate::host::{Notice, Owner};
-use crate::limits::{ACCEPT_RETRY_TIME, MAX_UNSENT_REPLY_BYTES, REQUEST_TURN_TIME};
-use crate::policy::Act;
+use crate::host::Notice;
+use crate::limits::{
+    ACCEPT_RETRY_TIME, ACCEPTS_PER_TURN, MAX_UNSENT_REPLY_BYTES, REQUEST_TURN_TIME,
+};
+use crate::policy::{Act, Credentials};
 use crate::quota::{Item, Shortage};
-
-/// How many connections one turn accepts.
-const ACCEPTS_PER_TURN: usize = 256;
 
 /// What answering a request takes.
 pub(super) struct Service<'a> {
@@ -112,7 +111,7 @@ impl Clients {
                 return;
             }
             if client.socket.is_none() && client.tab.amounts[Item::Guests] > 0 {
-                self.callers.push(client.owner.uid, key);
+                self.callers.push(client.credentials.uid, key);
             } else {
                 self.ready.push_back(key);
             }
@@ -266,7 +265,7 @@ impl Clients {
         let account = &node.accounts()[&client.tab];
         let own_bytes = account.used[Item::Replies];
         if own_bytes >= account.allotment.reply_bytes {
-            let uid = client.owner.uid;
+            let uid = client.credentials.uid;
             return Err(node.refuse(now, uid, Shortage::Replies(uid)));
         }
         let is_spared =
@@ -287,7 +286,7 @@ impl Clients {
         service: &mut Service<'_>,
     ) -> Result<(), Denial> {
         let client = &self.table[key];
-        let (uid, accounts) = (client.owner.uid, service.node.accounts());
+        let (uid, accounts) = (client.credentials.uid, service.node.accounts());
         let account = &accounts[&client.tab];
         let share = account.allotment.sharer.share_of(MAX_QUERIES);
         let checked = match request {
@@ -356,7 +355,7 @@ impl Clients {
                 if matches!(error, FrameError::Version { .. }) {
                     client.ring();
                 }
-                let Owner { uid, pid, .. } = client.owner;
+                let Credentials { uid, pid, .. } = client.credentials;
                 if service.node.may_log(service.now, uid) {
                     tracing::warn!(uid, pid, "dropping a client: {error}");
                 }

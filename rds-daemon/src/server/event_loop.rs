@@ -55,7 +55,6 @@ pub struct Daemon {
     hca: RoutingHca,
     network: Network,
     port: u16,
-    keys: Option<Keyring>,
     claims: Claims,
     alarm_clock: AlarmClock,
     resolver: Resolver,
@@ -147,7 +146,6 @@ impl Daemon {
             hca,
             network,
             port: config.port,
-            keys: None,
             claims,
             alarm_clock,
             resolver,
@@ -159,20 +157,26 @@ impl Daemon {
             socket_path,
             clients,
         };
-        daemon.apply(config);
+        daemon.set_bounds(config);
         Ok(daemon)
     }
 
     /// Takes up the settings that can change while it runs.
-    fn apply(&mut self, config: &Config) {
+    fn reload(&mut self, config: &Config) {
         if let Some(keys) = &config.keys {
             self.hca.set_keys(keys);
         }
-        self.keys.clone_from(&config.keys);
+        (self.socket_path).set_policy(now(), &mut self.node, &config.policy);
+        self.set_bounds(config);
+        let keys = config.keys.as_ref().map(tracing::field::display);
+        tracing::info!(keys, "reloaded");
+    }
+
+    /// Puts the allow-list and the quotas in force, and says what the settings leave open.
+    fn set_bounds(&mut self, config: &Config) {
         let allowed = AllowList::new(&config.allow);
         self.hca.set_allow_list(&allowed);
         self.node.set_allow_list(now(), allowed);
-        (self.socket_path).set_policy(now(), &mut self.node, &config.policy);
         self.node.set_quotas(&config.quotas);
         for warning in config.warnings() {
             tracing::warn!("{warning}");
@@ -261,9 +265,7 @@ impl Daemon {
             }
         }
         if let Some(config) = reloaded {
-            self.apply(&config);
-            let keys = config.keys.as_ref().map(tracing::field::display);
-            tracing::info!(keys, "reloaded");
+            self.reload(&config);
         }
         Ok(stop)
     }
@@ -277,7 +279,7 @@ impl Daemon {
             claims: &self.claims,
             lifeline,
             info: &|node| Info {
-                keys: fingerprints(self.keys.as_ref()),
+                keys: fingerprints(self.hca.keys()),
                 ..node.info(&self.hca, self.port)
             },
         });

@@ -12,10 +12,7 @@ use rustix::io::Errno;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, Shutdown};
 
 use super::disposal::{Passed, dispose_of};
-
-/// What is read from a connection that is ending, to see that no descriptor is left in it.
-const LAST_READS: usize = 4;
-const LAST_READ_BYTES: usize = 4096;
+use crate::limits::{LAST_READ_BYTES, LAST_READS};
 
 #[derive(Debug)]
 pub(super) struct Stream {

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::net::SocketAddr;
 
+use rds_proto::codec::gid;
 use rds_proto::mad::{CmMessage, Cookie, NO_COOKIE};
 use subtle::ConstantTimeEq;
 
-use super::key::gid;
 use super::{Entropy, Secret, derive};
 use crate::Time;
 use crate::limits::{COOKIE_EPOCH, COOKIE_EPOCHS};

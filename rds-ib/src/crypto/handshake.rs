@@ -7,13 +7,13 @@
 use std::fmt;
 use std::net::IpAddr;
 
+use rds_proto::codec::gid;
 use rds_proto::roce::HANDSHAKE_BYTES;
 use snow::params::{CipherChoice, DHChoice, HashChoice};
 use snow::resolvers::{CryptoResolver, DefaultResolver, RingResolver};
 use snow::types::{Cipher, Dh, Hash, Random};
 use snow::{Builder, HandshakeState};
 
-use super::key::gid;
 use super::{Entropy, Key, Opener, Sealer, Secret, derive};
 use crate::{Carrier, Time};
 

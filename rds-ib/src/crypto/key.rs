@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use rds_proto::codec::gid;
 use rds_proto::roce::{Envelope, TAG_BYTES};
 use ring::aead::{Aad, LessSafeKey, NONCE_LEN, Nonce};
 use subtle::ConstantTimeEq;
@@ -42,14 +43,6 @@ pub enum KeyFault {
 pub struct Key {
     id: KeyId,
     secret: Secret,
-}
-
-/// Sixteen bytes for any address.
-pub(super) fn gid(address: IpAddr) -> [u8; 16] {
-    match address {
-        IpAddr::V4(v4) => v4.to_ipv6_mapped().octets(),
-        IpAddr::V6(v6) => v6.octets(),
-    }
 }
 
 /// An envelope's key is used once, so its nonce can be fixed.

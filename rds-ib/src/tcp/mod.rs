@@ -169,6 +169,10 @@ impl Screened for TcpHca {
     fn set_allow_list(&mut self, allowed: AllowList) {
         self.allowed = allowed;
     }
+
+    fn replace_keys(&mut self, keys: &crate::Keyring) {
+        self.set_keys(keys.clone());
+    }
 }
 
 impl Hca for TcpHca {

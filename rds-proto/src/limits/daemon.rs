@@ -73,6 +73,9 @@ pub const REQUEST_TURN_TIME: Duration = Duration::from_micros(250);
 pub const REQUEST_BURST_TIME: Duration = Duration::from_millis(4);
 pub const MAX_REQUEST_PAUSE: Duration = Duration::from_millis(100);
 
+/// How many connections one turn accepts.
+pub const ACCEPTS_PER_TURN: usize = 256;
+
 /// How often a listener that the system has no descriptor or memory for is tried again.
 pub const ACCEPT_RETRY_TIME: Duration = Duration::from_millis(50);
 
@@ -88,6 +91,9 @@ pub const LEAN_BATCH_BYTES: usize = 4 << 10;
 
 /// Its requests in one turn.
 pub const PLAIN_FRAMES_PER_TURN: usize = 1024;
+
+/// The text of its names: more than any takes, and little enough to repeat in an error.
+pub const MAX_PLAIN_NAME_BYTES: usize = 256;
 
 /// Its flushes that have no answer yet.
 pub const MAX_PLAIN_FLUSHES: usize = 16;
@@ -245,14 +251,15 @@ pub const LOG_INTERVAL: Duration = Duration::from_secs(1);
 /// How many users, and how many peers, have such a limit each. The rest share one.
 pub const MAX_LOG_CAUSES: usize = 64;
 
-/// Between log lines about callers of another version or cluster.
-pub const REFUSAL_LOG_INTERVAL: Duration = Duration::from_secs(10);
-
 /// How many processes may share one socket. Each wake-up is a system call for each of them.
 pub const MAX_SOCKET_CONNECTIONS: usize = 1024;
 
 /// Descriptors of one user that are not rings, and are still being closed. Past it none is taken.
 pub const MAX_DISPOSALS_OF_USER: usize = 16;
+
+/// What is read from a connection that is ending, to see that no descriptor is left in it.
+pub const LAST_READS: usize = 4;
+pub const LAST_READ_BYTES: usize = 4096;
 
 /// Ended connections that may hold descriptors, and are not yet closed. Past it none is accepted.
 pub const MAX_UNDISPOSED_CONNECTIONS: usize = 32;

@@ -16,11 +16,7 @@ pub(crate) fn gid_at(data: &[u8], offset: usize) -> IpAddr {
 }
 
 pub(crate) fn put_gid(data: &mut [u8], offset: usize, address: IpAddr) {
-    let gid = match address {
-        IpAddr::V4(v4) => v4.to_ipv6_mapped(),
-        IpAddr::V6(v6) => v6,
-    };
-    put(data, offset, &gid.octets());
+    put(data, offset, &crate::codec::gid(address));
 }
 
 /// A path, seen from the requester. A GID is an IPv6 address, or an IPv4 address mapped into one.

@@ -15,7 +15,6 @@ use super::inflow::Inflow;
 use super::outflow::Outflow;
 use super::socket::{Outcome, Socket};
 use super::{Failure, Footprint};
-use crate::host::Owner;
 use crate::limits::{
     LEAN_BATCH_BYTES, MIN_DRAIN_TIME, PLAIN_FRAMES_PER_TURN, PLAIN_SWEEP_TIME, PLAIN_UNREAD_TIME,
 };
@@ -351,7 +350,7 @@ fn bind(
     client: &mut Client,
     service: &mut Service<'_>,
 ) -> Result<(Socket, Reply), Denial> {
-    let (owner, who) = (client.owner, &client.credentials);
+    let who = &client.credentials;
     service.node.permit(service.now, who, Act::Bind(port))?;
     let exhausted = |cause| Denial::Exhausted(format!("it cannot make a socket: {cause}"));
     let (nodes_view, file) = Mapping::create().map_err(exhausted)?;
@@ -363,7 +362,7 @@ fn bind(
     }
     let (id, addr) = service
         .node
-        .bind(port, Owner { token, ..owner }, nodes_view)
+        .bind(port, client.owner(token), nodes_view)
         .map_err(|denial| name_holder(denial, service.node, who))?;
     service.node.identify(id, who);
     Ok((

@@ -81,11 +81,11 @@ impl PlainClients {
         }
         if reading == Reading::Ended {
             if let Some(loss) = connection.untold_loss()
-                && service.node.may_log(service.now, client.owner.uid)
+                && service.node.may_log(service.now, client.credentials.uid)
             {
                 tracing::warn!(
-                    uid = client.owner.uid,
-                    pid = client.owner.pid,
+                    uid = client.credentials.uid,
+                    pid = client.credentials.pid,
                     "a plain client has left: {loss}"
                 );
             }

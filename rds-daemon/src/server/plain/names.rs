@@ -9,16 +9,14 @@ use rds_proto::local::question::{Answer, Holding, Question};
 use rds_sock::shared::check_host;
 
 use super::Failure;
-
-/// More than any name takes, and little enough to repeat in an error.
-const MAX_TEXT_BYTES: usize = 256;
+use crate::limits::MAX_PLAIN_NAME_BYTES;
 
 fn as_text(bytes: &[u8]) -> Result<&str, Failure> {
     (str::from_utf8(bytes).ok())
-        .filter(|text| text.len() <= MAX_TEXT_BYTES)
+        .filter(|text| text.len() <= MAX_PLAIN_NAME_BYTES)
         .ok_or_else(|| {
             Failure::invalid(format_args!(
-                "a name must be UTF-8, of at most {MAX_TEXT_BYTES} bytes"
+                "a name must be UTF-8, of at most {MAX_PLAIN_NAME_BYTES} bytes"
             ))
         })
 }

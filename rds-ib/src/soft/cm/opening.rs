@@ -210,12 +210,8 @@ impl Engine {
 
     /// Rejects a REQ that is for another identity, and says which is ours.
     fn redirect(&mut self, received: &Received<'_>) {
-        let gid = match self.paths.identity() {
-            IpAddr::V4(v4) => v4.to_ipv6_mapped(),
-            IpAddr::V6(v6) => v6,
-        };
-        let mut rejection =
-            Rejection::new(Subject::Request, RejectReason::INVALID_GID, &gid.octets());
+        let gid = rds_proto::codec::gid(self.paths.identity());
+        let mut rejection = Rejection::new(Subject::Request, RejectReason::INVALID_GID, &gid);
         self.paths.local_ports().emit(&mut rejection.private_data);
         self.answer_stray(received, CmBody::Reject(rejection));
     }
