@@ -318,4 +318,7 @@ pub trait Hca {
 
     /// Visits every counter, by a snake_case name.
     fn counters(&self, visit: &mut dyn FnMut(&'static str, u64));
+
+    /// The same for the figures that can also fall.
+    fn gauges(&self, _visit: &mut dyn FnMut(&'static str, u64)) {}
 }

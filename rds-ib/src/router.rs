@@ -136,6 +136,11 @@ impl RoutingHca {
         self.udp.as_mut()
     }
 
+    /// The sizes of the UDP carrier's socket buffers: for receiving, and for sending.
+    pub fn udp_buffer_bytes(&self) -> Option<[usize; 2]> {
+        self.udp.as_ref()?.link().buffer_bytes().ok()
+    }
+
     /// The other carriers' descriptors. A turn is due when one is reported readable.
     pub fn other_descriptors(&self) -> impl Iterator<Item = RawFd> {
         self.others.iter().map(|(_, hca)| hca.as_raw_fd())
@@ -332,6 +337,15 @@ impl Hca for RoutingHca {
         }
         for (_, hca) in &self.others {
             hca.counters(visit);
+        }
+    }
+
+    fn gauges(&self, visit: &mut dyn FnMut(&'static str, u64)) {
+        if let Some(udp) = &self.udp {
+            udp.gauges(visit);
+        }
+        for (_, hca) in &self.others {
+            hca.gauges(visit);
         }
     }
 }

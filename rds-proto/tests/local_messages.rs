@@ -33,10 +33,12 @@ prop_compose! {
         id in socket_ids(),
         (send_queue_bytes, receive_queue_bytes) in (numbers(), numbers()),
         (datagrams_sent, datagrams_received) in (numbers(), numbers()),
+        [bytes_sent, bytes_received, receive_buffer_bytes] in any::<[u64; 3]>(),
     ) -> SocketInfo {
         SocketInfo {
             port, id, pid, uid, lingering, congested,
             send_queue_bytes, receive_queue_bytes, datagrams_sent, datagrams_received,
+            bytes_sent, bytes_received, receive_buffer_bytes,
         }
     }
 }
@@ -76,13 +78,15 @@ prop_compose! {
         (addr, version, keys) in (addrs(), texts(), vec(any::<u32>(), 0..3)),
         [incarnation, store_used_bytes, store_capacity_bytes, hidden_sockets] in any::<[u64; 4]>(),
         (sockets, sessions) in (vec(sockets(), 0..3), vec(sessions(), 0..3)),
-        counters in vec((texts(), numbers()), 0..3),
+        counters in vec((texts(), numbers(), any::<bool>()), 0..3),
+        (uptime_secs, cluster, master) in (numbers(), proptest::option::of(texts()), proptest::option::of(ips())),
         users in vec(users(), 0..3),
     ) -> Info {
-        let counters = counters.into_iter().map(|(name, value)| Counter { name, value }).collect();
+        let counters = counters.into_iter().map(|(name, value, is_gauge)| Counter { name, value, is_gauge }).collect();
         Info {
             addr, version, incarnation, keys, store_used_bytes, store_capacity_bytes,
             sockets, hidden_sockets, sessions, counters, users,
+            uptime_secs, why_masterless: cluster.clone(), cluster, master, buffers: None,
         }
     }
 }
@@ -152,7 +156,7 @@ proptest! {
             Reply::Denied(Denial::PortReserved),
             Reply::Denied(Denial::Layout { oldest: layout, newest: layout, asked: 0 }),
             Reply::Denied(Denial::Exhausted(text)),
-            Reply::Info(info),
+            Reply::Info(info.into()),
         ] {
             assert_round_trip(reply, MAX_REPLY_BYTES);
         }
@@ -166,7 +170,7 @@ proptest! {
 
     #[test]
     fn damaged_info_is_read_or_refused_with_a_reason(info in infos(), at: Index, byte: u8) {
-        let mut body = frame(&Reply::Info(info)).split_off(FrameHeader::BYTES);
+        let mut body = frame(&Reply::Info(info.into())).split_off(FrameHeader::BYTES);
         *at.get_mut(&mut body) = byte;
         assert_read_or_explained::<Reply>(&body);
     }

@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
+use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -9,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rds_proto::local::{
-    Denial, FrameHeader, FrameKind, Info, MAX_REPLY_BYTES, Reply, Request, decode_body,
+    Denial, FrameHeader, FrameKind, Info, LogLevel, MAX_REPLY_BYTES, Reply, Request, decode_body,
     encode_frame,
 };
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -68,6 +69,10 @@ impl DaemonPath {
             }),
         }
     }
+}
+
+fn wrong_answer() -> Error {
+    Error::Protocol("it answered another question".into())
 }
 
 fn no_daemon(path: &Path, cause: io::Error) -> Error {
@@ -131,11 +136,35 @@ impl DaemonClient {
         DaemonPath { path, place }.open(spelling, SocketFlags::empty())
     }
 
-    /// The daemon's sockets, sessions and counters.
+    /// The daemon's sockets, sessions, users and counters.
     pub fn info(&mut self) -> Result<Info> {
+        (self.summary()?).with_pages(|from| match self.ask(&Request::Page(from))? {
+            Reply::Page(page) => Ok(page),
+            _ => Err(wrong_answer()),
+        })
+    }
+
+    /// The same without the sockets, sessions and users.
+    pub fn summary(&mut self) -> Result<Info> {
         match self.ask(&Request::Info)? {
-            Reply::Info(info) => Ok(info),
-            _ => Err(Error::Protocol("it answered another question".into())),
+            Reply::Info(info) => Ok(*info),
+            _ => Err(wrong_answer()),
+        }
+    }
+
+    /// Has the session with `peer` connect anew, and returns whether there is one.
+    pub fn reset(&mut self, peer: IpAddr) -> Result<bool> {
+        match self.ask(&Request::Reset(peer))? {
+            Reply::Reset(found) => Ok(found),
+            _ => Err(wrong_answer()),
+        }
+    }
+
+    /// Sets the level of its log, if one is given, and returns it. An embedded daemon has none.
+    pub fn log_level(&mut self, level: Option<LogLevel>) -> Result<Option<LogLevel>> {
+        match self.ask(&Request::LogLevel(level))? {
+            Reply::LogLevel(level) => Ok(level),
+            _ => Err(wrong_answer()),
         }
     }
 

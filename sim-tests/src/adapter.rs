@@ -159,4 +159,8 @@ impl Hca for Adapter {
     fn counters(&self, visit: &mut dyn FnMut(&'static str, u64)) {
         self.hca.counters(visit);
     }
+
+    fn gauges(&self, visit: &mut dyn FnMut(&'static str, u64)) {
+        self.hca.gauges(visit);
+    }
 }

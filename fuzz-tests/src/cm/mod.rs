@@ -348,11 +348,13 @@ impl Network {
         self.settle(|_| false);
         let mut counters = Counters::new();
         for host in &mut self.hosts {
-            host.adapter.hca().counters(&mut |name, value| {
-                let is_gauge =
+            let hca = host.adapter.hca();
+            hca.counters(&mut |name, value| counters.push((name.into(), value)));
+            hca.gauges(&mut |name, value| {
+                let is_passing =
                     ["_pool_bytes", "receive_buffers", "half_open"].map(|end| name.ends_with(end));
                 assert!(
-                    value == 0 || !is_gauge.contains(&true),
+                    value == 0 || !is_passing.contains(&true),
                     "{name} stays at {value}"
                 );
                 counters.push((name.into(), value));

@@ -27,6 +27,8 @@ pub struct Flow {
     /// Flows between the same two ports send one after another, oldest first.
     pub(super) before: Option<FlowId>,
     pub(super) after: Option<FlowId>,
+    /// Its part of what is counted as queued for its host.
+    pub(super) counted_bytes: u64,
     /// Somebody is waiting for the acknowledgement of the bytes up to here.
     pub hurry_until: u64,
     /// It is on the agenda, or in a session's or a port's line.

@@ -22,14 +22,23 @@ pub struct Flows {
     table: HashMap<FlowId, Flow>,
     /// The newest flow from each port to each destination.
     newest: BTreeMap<(u16, SocketAddr), FlowId>,
-    /// How many flows each host has, and since when it has had any.
-    by_host: BTreeMap<IpAddr, (u64, Time)>,
+    by_host: BTreeMap<IpAddr, HostLoad>,
     /// Flows that the next commit saves.
     changed: Vec<FlowId>,
     spare_schedules: Vec<Schedule>,
     /// How many carry answers to pings.
     pub(super) pongs: usize,
     last_id: u64,
+}
+
+/// The flows to one host.
+#[derive(Debug)]
+struct HostLoad {
+    flows: u64,
+    /// Since when it has had any.
+    since: Time,
+    /// As of the last commit.
+    queued_bytes: u64,
 }
 
 /// Where a new flow comes from.
@@ -88,6 +97,10 @@ impl Flows {
         for id in self.changed.drain(..) {
             if let Some(flow) = self.table.get_mut(&id) {
                 flow.changed = false;
+                if let Some(load) = self.by_host.get_mut(&flow.saved.destination.ip()) {
+                    let before = std::mem::replace(&mut flow.counted_bytes, flow.saved.queue.len());
+                    load.queued_bytes = load.queued_bytes - before + flow.counted_bytes;
+                }
                 store.put(flow.record, &Saved::Flow { flow: flow.saved });
             }
         }
@@ -106,7 +119,7 @@ impl Flows {
 
     /// Since when `host` has been owed datagrams, if it is.
     pub fn busy_since(&self, host: IpAddr) -> Option<Time> {
-        self.by_host.get(&host).map(|&(_, since)| since)
+        self.by_host.get(&host).map(|load| load.since)
     }
 
     /// In no fixed order.
@@ -114,13 +127,8 @@ impl Flows {
         self.table.values()
     }
 
-    /// The bytes that wait for each host that has any.
-    pub fn queued_by_host(&self) -> BTreeMap<IpAddr, u64> {
-        let mut queued = BTreeMap::new();
-        for flow in self.iter() {
-            *queued.entry(flow.saved.destination.ip()).or_default() += flow.saved.queue.len();
-        }
-        queued
+    pub fn queued_bytes(&self, host: IpAddr) -> u64 {
+        self.by_host.get(&host).map_or(0, |load| load.queued_bytes)
     }
 
     /// Oldest first.
@@ -205,11 +213,13 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         if let Some(older) = before.and_then(|before| flows.get_mut(before)) {
             older.after = Some(id);
         }
-        flows
-            .by_host
-            .entry(saved.destination.ip())
-            .or_insert((0, self.now))
-            .0 += 1;
+        let load = (flows.by_host.entry(saved.destination.ip())).or_insert(HostLoad {
+            flows: 0,
+            since: self.now,
+            queued_bytes: 0,
+        });
+        load.flows += 1;
+        load.queued_bytes += saved.queue.len();
         match self.sockets.get_mut(&saved.owner) {
             Some(socket) => {
                 socket.flows.0.insert((saved.route, id));
@@ -231,6 +241,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             schedule: flows.spare_schedules.pop().unwrap_or_default(),
             before,
             after: None,
+            counted_bytes: saved.queue.len(),
             hurry_until: 0,
             in_line: false,
             alarm: None,
@@ -313,9 +324,10 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         if flow.schedule.recycle() && flows.spare_schedules.len() < MAX_SPARE_SCHEDULES {
             flows.spare_schedules.push(flow.schedule);
         }
-        if let Some((count, _)) = flows.by_host.get_mut(&destination.ip()) {
-            *count -= 1;
-            if *count == 0 {
+        if let Some(load) = flows.by_host.get_mut(&destination.ip()) {
+            load.flows -= 1;
+            load.queued_bytes -= flow.counted_bytes;
+            if load.flows == 0 {
                 flows.by_host.remove(&destination.ip());
             }
         }

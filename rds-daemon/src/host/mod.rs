@@ -100,6 +100,8 @@ pub struct Host<M, R> {
     pub store: Store<M>,
     /// The ids are ours and random, so a fast hash is safe.
     pub sockets: HashMap<SocketId, Socket<R>>,
+    /// The same by user, in an order that a listing can resume.
+    pub sockets_by_user: BTreeSet<(u32, SocketId)>,
     pub accounts: Accounts,
     pub ports: Ports,
     pub access: Access,
@@ -151,6 +153,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             accounts: Accounts::new(store.capacity_bytes()),
             store,
             sockets: HashMap::new(),
+            sockets_by_user: BTreeSet::new(),
             ports: Ports::default(),
             access: Access::default(),
             flows: Flows::default(),

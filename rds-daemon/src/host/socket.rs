@@ -14,6 +14,7 @@ use rds_sock::shared::layout::{
     self, BUFFER_BYTES, DEFAULT_BUFFER_BYTES, DEFAULT_LINGER, MAX_LINGER, Route,
 };
 use rds_sock::shared::{Consumer, Producer, RingLayout, SharedMemory};
+use tracing::Level;
 
 use super::flows::RouteFlows;
 use super::group::Fanout;
@@ -364,6 +365,9 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         self.note_lost_fanouts(id, &memory);
         memory.let_go();
         self.attach(id, memory);
+        if tracing::enabled!(Level::DEBUG) && self.may_log(Cause::User(owner.uid)) {
+            tracing::debug!(port, uid = owner.uid, pid = owner.pid, "socket bound");
+        }
         Ok((id, SocketAddr::new(self.addr, port)))
     }
 
@@ -401,6 +405,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             let credit_bytes = self.ports.credit_bytes(saved.port);
             (self.accounts).add(&mut socket.tab, Item::Credit, credit_bytes);
         }
+        self.sockets_by_user.insert((saved.uid, saved.id));
         let socket = self.sockets.entry(saved.id).insert(socket).into_mut();
         socket.touch(&mut self.changed);
     }
@@ -551,6 +556,9 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             self.abandon_at(flow, abandon_at);
             self.hurry(flow);
         }
+        if tracing::enabled!(Level::DEBUG) && self.may_log(Cause::User(uid)) {
+            tracing::debug!(port, uid, "socket closed");
+        }
         if unread_reports && self.may_log(Cause::User(uid)) {
             tracing::warn!(
                 uid,
@@ -568,6 +576,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         self.store.erase(socket.record);
         self.accounts.close_tab(socket.tab);
         let uid = socket.saved.uid;
+        self.sockets_by_user.remove(&(uid, id));
         if socket.unreported > 0 && self.may_log(Cause::User(uid)) {
             let (port, datagrams) = (socket.saved.port, socket.unreported);
             tracing::warn!(

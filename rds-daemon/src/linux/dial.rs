@@ -284,6 +284,17 @@ impl Kernels {
         }
     }
 
+    /// Returns whether there is a session with `peer`.
+    pub fn reset<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+        peer: IpAddr,
+    ) -> bool {
+        self.end(host, peer, Some(Failure::Reset));
+        let kernel = self.table.get_mut(&peer);
+        kernel.map(|kernel| kernel.redial_at = host.now).is_some()
+    }
+
     pub fn hang_up_all<M: StoreMemory, R: SharedMemory>(
         &mut self,
         host: &mut Host<M, R>,

@@ -52,6 +52,8 @@ enum Failure {
     TypeOfService(u8),
     #[error("datagrams had found no room here, and a new connection brings them again")]
     PutOff,
+    #[error("it was reset by hand")]
+    Reset,
 }
 
 impl From<StoreFull> for Failure {
@@ -271,13 +273,14 @@ impl Kernels {
         Ok(())
     }
 
+    /// Each session from that with `first` on.
     pub fn info<M: StoreMemory, R: SharedMemory>(
         &self,
+        first: IpAddr,
         host: &Host<M, R>,
         hca: &impl Hca,
     ) -> impl Iterator<Item = SessionInfo> {
-        let queued = host.flows.queued_by_host();
-        self.table.iter().map(move |(&peer, kernel)| {
+        self.table.range(first..).map(move |(&peer, kernel)| {
             let connection = kernel.connection.as_ref();
             let stats = connection
                 .and_then(|connection| hca.channel_stats(connection.channel))
@@ -297,7 +300,7 @@ impl Kernels {
                 round_trip_us: stats.round_trip.as_micros() as u64,
                 window_bytes: stats.window_bytes,
                 retransmissions: stats.retransmissions,
-                queued_bytes: queued.get(&peer).copied().unwrap_or(0),
+                queued_bytes: host.flows.queued_bytes(peer),
                 sent_bytes: connection.map_or(0, |connection| connection.outbound.written_bytes()),
                 received_bytes: connection
                     .map_or(0, |connection| connection.inbound.received_bytes()),

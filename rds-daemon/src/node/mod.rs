@@ -170,6 +170,12 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
         self.allowed = allowed;
     }
 
+    /// Has the session with `peer` connect anew, and returns whether there is one.
+    pub fn reset(&mut self, now: Time, peer: IpAddr) -> bool {
+        self.host.now = now;
+        self.sessions.reset(&mut self.host, peer) || self.kernels.reset(&mut self.host, peer)
+    }
+
     /// Asks the cluster's master. The answer comes from [`next_listing`](Self::next_listing).
     pub fn query(&mut self, query: Query) -> Result<QueryTicket, Denial> {
         self.directory.query(query)

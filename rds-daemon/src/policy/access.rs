@@ -1,10 +1,10 @@
 //! The decisions: a policy, applied to one user at a time.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use rds_proto::cluster::{Group, Name};
-use rds_proto::local::Info;
 use rds_proto::local::question::Holding;
 
 use super::{NamePattern, Policy, Principal, Reservation};
@@ -43,6 +43,8 @@ impl Credentials {
 pub enum Act {
     /// Anything that needs no socket.
     Attach,
+    /// To change what is everyone's, or see their traffic.
+    Administer,
     Bind(u16),
     Hold(Holding),
     /// To go on with a socket whose token it has shown.
@@ -55,6 +57,7 @@ pub enum Act {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Prohibition {
     Stranger,
+    NoAdmin,
     LowPort(u16),
     Port(u16),
     Service(Name),
@@ -68,6 +71,7 @@ impl fmt::Display for Prohibition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Stranger => f.write_str("may not use this daemon"),
+            Self::NoAdmin => f.write_str("is not an admin of this daemon"),
             Self::LowPort(port) => write!(
                 f,
                 "may not bind port {port}: those below {FIRST_PUBLIC_PORT} are for admins"
@@ -132,13 +136,12 @@ impl Access {
         who.uid == owner || self.is_admin(who)
     }
 
-    /// Leaves out of `info` the sockets that `who` may not see, and counts them. So too their users' accounts.
-    pub fn conceal(&self, who: &Credentials, info: &mut Info) {
-        if !self.is_admin(who) {
-            let all = info.sockets.len();
-            info.sockets.retain(|socket| socket.uid == who.uid);
-            info.hidden_sockets = (all - info.sockets.len()) as u64;
-            info.users.retain(|user| user.uid == who.uid);
+    /// The users whose sockets and accounts `who` may be told of.
+    pub fn visible_users(&self, who: &Credentials) -> RangeInclusive<u32> {
+        if self.is_admin(who) {
+            0..=u32::MAX
+        } else {
+            who.uid..=who.uid
         }
     }
 
@@ -162,7 +165,8 @@ impl Access {
             }
             Act::Reattach { .. } => Err(Prohibition::OthersSocket),
             _ if !self.may_attach(who) => Err(Prohibition::Stranger),
-            Act::Attach | Act::Bind(0) | Act::Hold(Holding::Notices) => Ok(()),
+            Act::Administer if !self.is_admin(who) => Err(Prohibition::NoAdmin),
+            Act::Administer | Act::Attach | Act::Bind(0) | Act::Hold(Holding::Notices) => Ok(()),
             Act::Bind(port) => self.check_port(who, port),
             Act::Hold(Holding::Service { name }) => {
                 let names = |rule: &Reservation| rule.services.iter().any(|it| it.matches(name));

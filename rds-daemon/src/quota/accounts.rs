@@ -108,6 +108,11 @@ impl Accounts {
         self.by_uid.values().map(|&key| &self.table[key])
     }
 
+    /// Those of `uid` and of the users after it.
+    pub fn iter_from(&self, uid: u32) -> impl Iterator<Item = &Account> {
+        self.by_uid.range(uid..).map(|(_, &key)| &self.table[key])
+    }
+
     pub fn open_tab(&mut self, uid: u32) -> Tab {
         let allotment = self.allotment(uid);
         let open = || self.table.insert(Account::new(allotment));

@@ -9,10 +9,10 @@ use hashbrown::HashMap;
 use mio::net::UnixListener;
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
-use rds_ib::Time;
 use rds_ib::subnet::limits::MAX_QUERIES;
+use rds_ib::{RoutingHca, Time};
 use rds_proto::datagram::SocketId;
-use rds_proto::local::{Denial, FrameError, Info, Reply, Request, plain};
+use rds_proto::local::{Denial, FrameError, Reply, Request, plain};
 use rds_sock::os::monotonic_nanos;
 use slab::Slab;
 
@@ -22,6 +22,7 @@ use super::callers::Callers;
 use super::claims::Claims;
 use super::client::{Client, Reading, turn_away};
 use super::disposal;
+use super::operator::Operator;
 use super::peer_credentials::peer_credentials;
 use super::plain::PlainClients;
 use super::premises::Survey;
@@ -41,7 +42,8 @@ pub(super) struct Service<'a> {
     pub registry: &'a Registry,
     pub claims: &'a Claims,
     pub lifeline: BorrowedFd<'a>,
-    pub info: &'a dyn Fn(&RealNode) -> Info,
+    pub hca: &'a mut RoutingHca,
+    pub operator: &'a mut Operator,
 }
 
 #[derive(Debug)]
@@ -206,6 +208,8 @@ impl Clients {
             now = clock();
         }
         self.callers.charge(start, now);
+        let longest = &mut service.operator.longest_requests;
+        *longest = (now - start).max(*longest);
     }
 
     /// Gives a client one read, or one request.
@@ -295,7 +299,7 @@ impl Clients {
             {
                 Err(Shortage::Queries(uid))
             }
-            Request::Info | Request::Query(_) => {
+            Request::Info | Request::Page(_) | Request::Query(_) => {
                 return self.check_reply(key, service.now, service.node);
             }
             Request::Reattach { id, .. } if self.by_socket.contains_key(id) => {
@@ -377,9 +381,14 @@ impl Clients {
         };
         let is_closing = sharers.iter().any(|&other| self.table[other].has_ended);
         let client = &mut self.table[key];
-        if matches!(request, Request::Info | Request::Query(_))
-            && let Err(denial) =
-                (service.node).permit(service.now, &client.credentials, Act::Attach)
+        let (now, who) = (service.now, &client.credentials);
+        if let Some(answer) =
+            (service.operator).answer(now, service.node, service.hca, who, request)
+        {
+            return Some(answer.unwrap_or_else(Reply::Denied));
+        }
+        if matches!(request, Request::Query(_))
+            && let Err(denial) = service.node.permit(now, who, Act::Attach)
         {
             return Some(Reply::Denied(denial));
         }
@@ -391,10 +400,8 @@ impl Clients {
             client,
         };
         let bound = match *request {
-            Request::Info => {
-                let mut info = (service.info)(service.node);
-                (service.node.access()).conceal(&client.credentials, &mut info);
-                return Some(Reply::Info(info));
+            Request::Info | Request::Page(_) | Request::Reset(_) | Request::LogLevel(_) => {
+                return None;
             }
             Request::Query(query) => match service.node.query(query) {
                 Ok(ticket) => {

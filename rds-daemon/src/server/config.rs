@@ -93,7 +93,8 @@ impl Config {
             return Err(Error::new("--insecure contradicts the cluster key".into())
                 .hint_at("leave out --insecure: with a key, any address may be served"));
         }
-        network::check_addrs(&self.addrs(), self.insecure || self.keys.is_some())?;
+        network::check_addrs(&self.addrs(), self.insecure || self.keys.is_some())
+            .map_err(|fault| fault.about("addr"))?;
         if self.port == 0 {
             return Err(Error::new("the UDP port cannot be 0".into())
                 .hint_at("give every daemon of the cluster the same port, 16385 by default"));
@@ -102,15 +103,23 @@ impl Config {
             return Err(Error::new(format!(
                 "a down time of {:?} is not between 100 ms and an hour",
                 self.down_after
-            )));
+            ))
+            .about("down-after"));
         }
         self.quotas.check().map_err(|fault| {
-            Error::new(fault).hint_at("give the size with its unit, as in \"256 MiB\"")
+            Error::new(fault)
+                .hint_at("give the size with its unit, as in \"256 MiB\"")
+                .about("quota")
         })?;
         self.policy.check().map_err(Error::new)?;
-        self.check_cluster(self.addr.to_canonical())?;
-        self.check_allow(self.addr.to_canonical())?;
-        self.peer_rules().map(drop)
+        let addr = self.addr.to_canonical();
+        self.check_cluster(addr)
+            .map_err(|fault| fault.about("join"))?;
+        self.check_allow(addr)
+            .map_err(|fault| fault.about("allow"))?;
+        self.peer_rules()
+            .map(drop)
+            .map_err(|fault| fault.about("peer"))
     }
 
     /// The ways in which these settings, though allowed, leave the daemon open. It logs them.

@@ -7,6 +7,7 @@ use std::{fmt, io};
 pub struct Error {
     problem: String,
     hint: Option<&'static str>,
+    setting: Option<&'static str>,
 }
 
 impl Error {
@@ -14,6 +15,7 @@ impl Error {
         Self {
             problem,
             hint: None,
+            setting: None,
         }
     }
 
@@ -27,6 +29,18 @@ impl Error {
             hint: Some(hint),
             ..self
         }
+    }
+
+    /// Blames `setting`.
+    pub(super) fn about(self, setting: &'static str) -> Self {
+        let setting = Some(setting);
+        Self { setting, ..self }
+    }
+
+    /// The key of the config file that is at fault. For `rdsd`: no promise of stability covers it.
+    #[doc(hidden)]
+    pub fn setting(&self) -> Option<&'static str> {
+        self.setting
     }
 
     /// What failed, and why.

@@ -8,8 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mio::{Events, Interest, Poll, Token, Waker};
-use rds_ib::{AllowList, Keyring, RoutingHca, Time};
-use rds_proto::local::Info;
+use rds_ib::{AllowList, RoutingHca, Time};
 use rds_sock::os::{HeldLifeline, Spinner, monotonic_nanos};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook_mio::v1_0::Signals;
@@ -19,6 +18,7 @@ use super::claims::Claims;
 use super::clients::{Clients, Service};
 use super::listener::SocketPath;
 use super::network::{self, Network};
+use super::operator::{LogControl, Operator};
 use super::reload::{Mailbox, Reloader};
 use super::resolver::Resolver;
 use super::state_dir::StateDir;
@@ -54,7 +54,7 @@ pub struct Daemon {
     node: RealNode,
     hca: RoutingHca,
     network: Network,
-    port: u16,
+    operator: Operator,
     claims: Claims,
     alarm_clock: AlarmClock,
     resolver: Resolver,
@@ -82,11 +82,6 @@ fn now() -> Time {
 
 fn random_seed() -> io::Result<u64> {
     random_bytes().map(u64::from_ne_bytes)
-}
-
-fn fingerprints(keys: Option<&Keyring>) -> Vec<u32> {
-    let keys = keys.into_iter().flat_map(Keyring::keys);
-    keys.map(|key| key.id().0).collect()
 }
 
 impl Daemon {
@@ -145,7 +140,7 @@ impl Daemon {
             node,
             hca,
             network,
-            port: config.port,
+            operator: Operator::new(now(), config),
             claims,
             alarm_clock,
             resolver,
@@ -196,6 +191,12 @@ impl Daemon {
     /// A handle that changes this daemon's settings while it runs.
     pub fn reloader(&self) -> Reloader {
         self.mailbox.reloader()
+    }
+
+    /// Lets admins change the level of the log. For `rdsd`: no promise of stability covers it.
+    #[doc(hidden)]
+    pub fn set_log_control(&mut self, control: LogControl) {
+        self.operator.log_control = Some(control);
     }
 
     /// Makes SIGTERM and SIGINT stop this daemon, in place of ending the process.
@@ -278,10 +279,8 @@ impl Daemon {
             registry,
             claims: &self.claims,
             lifeline,
-            info: &|node| Info {
-                keys: fingerprints(self.hca.keys()),
-                ..node.info(&self.hca, self.port)
-            },
+            hca: &mut self.hca,
+            operator: &mut self.operator,
         });
         self.claims.check_absentees(now, &mut self.node);
         let may_spin = self.spinner.may_spin(now.as_nanos());

@@ -13,6 +13,7 @@ mod event_loop;
 mod listener;
 mod mapped_file;
 mod network;
+mod operator;
 mod peer_credentials;
 mod plain;
 mod premises;

@@ -364,6 +364,22 @@ impl Sessions {
         session.last_failure = Some(failure);
     }
 
+    /// Ends the connection with `peer`, and calls again at once. Returns whether there is a session.
+    pub fn reset<M: StoreMemory, R: SharedMemory>(
+        &mut self,
+        host: &mut Host<M, R>,
+        peer: IpAddr,
+    ) -> bool {
+        let Some(&key) = self.by_peer.get(&peer) else {
+            return false;
+        };
+        self.fail(host, key, Failure::Reset);
+        let session = self.touch(key);
+        (session.redial_at, session.backoff) = (host.now, FIRST_BACKOFF);
+        session.announcing = true;
+        true
+    }
+
     /// Has every peer that is owed an acknowledgement sent it in the next turn.
     pub fn acknowledge_all(&mut self) {
         for key in self.keys() {

@@ -32,6 +32,8 @@ pub(super) enum Failure {
     SetupTimeout,
     #[error("the session made way for another")]
     Evicted,
+    #[error("it was reset by hand")]
+    Reset,
     #[error("this daemon is stopping")]
     Stopping,
 }

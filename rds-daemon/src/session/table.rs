@@ -274,14 +274,15 @@ impl Sessions {
             .try_for_each(|key| self.evict(host, key).ok_or(StoreFull))
     }
 
+    /// Each session from the place `first` on, with its place.
     pub fn info<M: StoreMemory, R: SharedMemory>(
         &self,
+        first: u32,
         host: &Host<M, R>,
         hca: &impl Hca,
         rules: &PeerRules,
-    ) -> Vec<SessionInfo> {
-        let queued = host.flows.queued_by_host();
-        let describe = |session: &Session| {
+    ) -> impl Iterator<Item = (u32, SessionInfo)> {
+        let describe = move |session: &Session| {
             let connection = session.connection.as_ref();
             let stats = connection
                 .and_then(|connection| hca.channel_stats(connection.data.id?))
@@ -303,16 +304,14 @@ impl Sessions {
                 round_trip_us: stats.round_trip.as_micros() as u64,
                 window_bytes: stats.window_bytes,
                 retransmissions: stats.retransmissions,
-                queued_bytes: queued.get(&saved.peer).copied().unwrap_or(0),
+                queued_bytes: host.flows.queued_bytes(saved.peer),
                 sent_bytes: saved.sent,
                 received_bytes: saved.received,
                 last_error: (hint.map(|fault| fault.to_string()))
                     .or_else(|| session.last_failure.as_ref().map(Failure::to_string)),
             }
         };
-        self.table
-            .iter()
-            .map(|(_, session)| describe(session))
-            .collect()
+        (first..self.table.capacity() as u32)
+            .filter_map(move |place| Some((place, describe(self.table.get(place as usize)?))))
     }
 }

@@ -16,6 +16,7 @@ mod lifecycle;
 mod linux;
 mod linux_ib;
 mod lost_state;
+mod pages;
 mod passed_descriptors;
 mod plain;
 mod policy;

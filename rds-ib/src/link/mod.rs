@@ -111,6 +111,11 @@ pub trait Link: Routes {
     /// About how much of what the port transmitted, to any address, has not yet left this host.
     fn queued_bytes(&self, port: u8) -> usize;
 
+    /// How many arrivals the host has dropped, for want of room in the ports' buffers.
+    fn overflows(&self) -> u64 {
+        0
+    }
+
     /// Sends the first trains, at least one, and returns how many.
     fn transmit<'a>(
         &mut self,

@@ -40,6 +40,19 @@ pub fn tcp_info(socket: &Socket) -> io::Result<libc::tcp_info> {
     Ok(info)
 }
 
+/// How many arrivals the kernel has dropped at this socket. Packets that it had joined count as one.
+pub fn drops(socket: &Socket) -> io::Result<u32> {
+    let mut figures = [0u32; libc::SK_MEMINFO_DROPS as usize + 1];
+    let (pointer, mut length) = (
+        (&raw mut figures).cast(),
+        size_of_val(&figures) as socklen_t,
+    );
+    let (fd, level) = (socket.as_raw_fd(), libc::SOL_SOCKET);
+    // SAFETY: the pointer and length describe `figures`, which is valid with any bytes.
+    check(unsafe { libc::getsockopt(fd, level, libc::SO_MEMINFO, pointer, &mut length) })?;
+    Ok(figures[libc::SK_MEMINFO_DROPS as usize])
+}
+
 /// For UDP, the memory of the socket's packets that wait in the host's queues. For TCP, the bytes
 /// written and not yet acknowledged.
 pub fn queued_bytes(socket: &Socket) -> io::Result<usize> {

@@ -86,6 +86,16 @@ impl UdpLink {
         self.ports[0].local
     }
 
+    /// What the kernel has granted each port for receiving and for sending, in the units of its limits.
+    pub fn buffer_bytes(&self) -> io::Result<[usize; 2]> {
+        let socket = &self.ports[0].socket;
+        // It reports twice that, the other half being for its own bookkeeping.
+        Ok([
+            socket.recv_buffer_size()? / 2,
+            socket.send_buffer_size()? / 2,
+        ])
+    }
+
     /// Each port's descriptor, for the event loop to watch.
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.ports.iter().map(|port| port.socket.as_fd())
@@ -226,6 +236,11 @@ impl Link for UdpLink {
 
     fn queued_bytes(&self, port: u8) -> usize {
         sys::queued_bytes(&self.ports[usize::from(port)].socket).unwrap_or(0)
+    }
+
+    fn overflows(&self) -> u64 {
+        let drops = self.ports.iter().flat_map(|port| sys::drops(&port.socket));
+        drops.map(u64::from).sum()
     }
 
     fn transmit<'a>(

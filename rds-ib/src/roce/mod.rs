@@ -286,10 +286,14 @@ impl<L: Link> Hca for RoceHca<L> {
     }
 
     fn counters(&self, visit: &mut dyn FnMut(&'static str, u64)) {
+        self.engine.resources.counters.visit(visit);
+        visit("roce_dropped_socket_overflow", self.link.overflows());
+    }
+
+    fn gauges(&self, visit: &mut dyn FnMut(&'static str, u64)) {
         let Engine {
             table, resources, ..
         } = &self.engine;
-        resources.counters.visit(visit);
         for (name, value) in [
             ("roce_channels", table.open_count()),
             ("roce_half_open", table.half_open.len()),

@@ -399,8 +399,12 @@ impl<L: Link> Hca for SoftHca<L> {
     }
 
     fn counters(&self, visit: &mut dyn FnMut(&'static str, u64)) {
+        self.engine.resources.counters.visit(visit);
+        visit("dropped_socket_overflow", self.link.overflows());
+    }
+
+    fn gauges(&self, visit: &mut dyn FnMut(&'static str, u64)) {
         let resources = &self.engine.resources;
-        resources.counters.visit(visit);
         self.engine.channels.visit_gauges(visit);
         visit("nodes_in_path_cache", self.engine.paths.node_count() as u64);
         visit("send_pool_bytes", resources.send_pool.used_bytes() as u64);

@@ -189,10 +189,13 @@ impl Subnet {
         format!("the new master, {master}, is waiting for the nodes to register")
     }
 
-    pub fn counters(&self, visit: &mut dyn FnMut(&'static str, u64)) {
-        let counters = &self.counters;
+    pub fn gauges(&self, visit: &mut dyn FnMut(&'static str, u64)) {
         visit("subnet_is_master", self.role.is_master().into());
         visit("subnet_channels", self.links.len() as u64);
+    }
+
+    pub fn counters(&self, visit: &mut dyn FnMut(&'static str, u64)) {
+        let counters = &self.counters;
         visit("subnet_takeovers", counters.takeovers);
         visit("subnet_handovers", counters.handovers);
         visit("subnet_attachments", counters.attachments);

@@ -347,6 +347,9 @@ impl Hca for TcpHca {
 
     fn counters(&self, visit: &mut dyn FnMut(&'static str, u64)) {
         self.counters.visit(visit);
+    }
+
+    fn gauges(&self, visit: &mut dyn FnMut(&'static str, u64)) {
         visit("tcp_connections", self.table.all.len() as u64);
         let half_open = self.table.half_open.len() + self.table.half_open_keyed.len();
         visit("tcp_half_open", half_open as u64);

@@ -308,6 +308,9 @@ impl Hca for VerbsHca {
 
     fn counters(&self, visit: &mut dyn FnMut(&'static str, u64)) {
         self.counters.visit(visit);
+    }
+
+    fn gauges(&self, visit: &mut dyn FnMut(&'static str, u64)) {
         let queues = self.attachment.queues.as_ref();
         let free = queues.map_or(0, |queues| queues.free_send_buffers());
         visit("verbs_device_open", queues.is_some().into());

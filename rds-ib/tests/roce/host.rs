@@ -82,8 +82,9 @@ impl Host {
 
     pub fn counter(&self, name: &str) -> u64 {
         let (name, mut found) = (format!("roce_{name}"), None);
-        self.hca
-            .counters(&mut |other, value| found = found.or((other == name).then_some(value)));
+        let mut look = |other: &str, value| found = found.or((other == name).then_some(value));
+        self.hca.counters(&mut look);
+        self.hca.gauges(&mut look);
         found.expect(&name)
     }
 

@@ -75,8 +75,9 @@ impl<L: Link> Host<L> {
 
     pub fn counter(&self, wanted: &str) -> u64 {
         let mut found = None;
-        self.hca
-            .counters(&mut |name, value| found = found.or((name == wanted).then_some(value)));
+        let mut look = |name: &str, value| found = found.or((name == wanted).then_some(value));
+        self.hca.counters(&mut look);
+        self.hca.gauges(&mut look);
         found.expect("no such counter")
     }
 

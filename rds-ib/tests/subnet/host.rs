@@ -81,8 +81,9 @@ impl Host {
 
     pub fn counter(&self, wanted: &str) -> u64 {
         let mut found = None;
-        self.subnet()
-            .counters(&mut |name, value| found = found.or((name == wanted).then_some(value)));
+        let mut look = |name: &str, value| found = found.or((name == wanted).then_some(value));
+        self.subnet().counters(&mut look);
+        self.subnet().gauges(&mut look);
         found.unwrap()
     }
 

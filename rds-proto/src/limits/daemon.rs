@@ -73,6 +73,9 @@ pub const REQUEST_TURN_TIME: Duration = Duration::from_micros(250);
 pub const REQUEST_BURST_TIME: Duration = Duration::from_millis(4);
 pub const MAX_REQUEST_PAUSE: Duration = Duration::from_millis(100);
 
+/// The sockets, sessions and users that one reply tells of.
+pub const PAGE_ROWS: usize = 128;
+
 /// How many connections one turn accepts.
 pub const ACCEPTS_PER_TURN: usize = 256;
 

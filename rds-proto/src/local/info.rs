@@ -6,12 +6,21 @@ use serde::{Deserialize, Serialize};
 
 use crate::datagram::SocketId;
 
+/// The daemon sends it with no sockets, sessions or users. Those come in [`Page`]s.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Info {
     /// The node's address, with the daemon's UDP port.
     pub addr: SocketAddr,
     pub version: String,
     pub incarnation: u64,
+    /// Of this process.
+    pub uptime_secs: u64,
+    pub cluster: Option<String>,
+    /// The master that serves it, or else why none does.
+    pub master: Option<IpAddr>,
+    pub why_masterless: Option<String>,
+    /// None if it uses no UDP.
+    pub buffers: Option<SocketBuffers>,
     /// The fingerprints of its cluster keys, the preferred one first.
     pub keys: Vec<u32>,
     pub store_used_bytes: u64,
@@ -25,6 +34,63 @@ pub struct Info {
     pub counters: Vec<Counter>,
     /// By user id, those that have a connection or a socket.
     pub users: Vec<UserInfo>,
+}
+
+impl Info {
+    /// Adds the pages that `fetch` gives, from the first to the last.
+    pub fn with_pages<E>(
+        mut self,
+        mut fetch: impl FnMut(Bookmark) -> Result<Page, E>,
+    ) -> Result<Self, E> {
+        let mut next = Some(Bookmark::FIRST);
+        while let Some(from) = next {
+            let page = fetch(from)?;
+            self.sockets.extend(page.sockets);
+            self.sessions.extend(page.sessions);
+            self.users.extend(page.users);
+            next = page.next;
+        }
+        (self.sockets).sort_unstable_by_key(|socket| (socket.port, socket.id));
+        self.sessions.sort_by_key(|session| session.peer);
+        // One that made way for another between two pages may have come back in a later place.
+        self.sessions.dedup_by_key(|session| session.peer);
+        Ok(self)
+    }
+}
+
+/// A few rows of a daemon's tables, so that no request takes it long. What lasts from the first page
+/// to the last is in exactly one of them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Page {
+    pub sockets: Vec<SocketInfo>,
+    pub sessions: Vec<SessionInfo>,
+    pub users: Vec<UserInfo>,
+    pub next: Option<Bookmark>,
+}
+
+/// Where a page begins. Only the daemon need understand it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Bookmark {
+    Sockets { uid: u32, id: SocketId },
+    Sessions { place: u32 },
+    Kernels { peer: IpAddr },
+    Users { uid: u32 },
+}
+
+impl Bookmark {
+    pub const FIRST: Self = Self::Sockets {
+        uid: 0,
+        id: SocketId::NONE,
+    };
+}
+
+/// The buffers of the daemon's UDP socket, in the units of `net.core.rmem_max`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SocketBuffers {
+    pub receive_bytes: u64,
+    pub send_bytes: u64,
+    /// What it asked for, for each.
+    pub wanted_bytes: u64,
 }
 
 /// What a user holds, and may hold. `None` means no quota.
@@ -59,6 +125,10 @@ pub struct SocketInfo {
     pub receive_queue_bytes: u64,
     pub datagrams_sent: u64,
     pub datagrams_received: u64,
+    /// As the buffers count them, with a few more for each datagram.
+    pub bytes_sent: u64,
+    pub bytes_received: u64,
+    pub receive_buffer_bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,4 +167,6 @@ pub struct SessionInfo {
 pub struct Counter {
     pub name: String,
     pub value: u64,
+    /// It can fall, as well as rise.
+    pub is_gauge: bool,
 }

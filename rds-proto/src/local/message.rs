@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use super::Info;
+use super::{Bookmark, Info, Page};
 use crate::cluster::{Listing, Query};
 use crate::datagram::SocketId;
 
@@ -34,6 +34,21 @@ pub enum Request {
     },
     /// The reply waits for the cluster's master.
     Query(Query),
+    Page(Bookmark),
+    /// Ends the connection with this peer, and opens another.
+    Reset(IpAddr),
+    /// Sets the level, or with none only asks for it.
+    LogLevel(Option<LogLevel>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LogLevel {
+    Off,
+    Error,
+    Warn,
+    Info,
+    Debug,
+    Trace,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,8 +62,13 @@ pub enum Reply {
         token: u128,
     },
     Denied(Denial),
-    Info(Info),
+    Info(Box<Info>),
     Listing(Listing),
+    Page(Page),
+    /// Whether there was a session to reset.
+    Reset(bool),
+    /// The level that now holds. None if the daemon is part of a program that keeps its own log.
+    LogLevel(Option<LogLevel>),
 }
 
 /// Why the daemon did not do as asked.

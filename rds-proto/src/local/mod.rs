@@ -11,5 +11,7 @@ pub use frame::{
     FrameError, FrameHeader, FrameKind, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, VERSION, WAKE_FRAME,
     decode_body, encode_frame,
 };
-pub use info::{Counter, Info, SessionInfo, SessionState, SocketInfo, UserInfo};
-pub use message::{Denial, Reply, Request};
+pub use info::{
+    Bookmark, Counter, Info, Page, SessionInfo, SessionState, SocketBuffers, SocketInfo, UserInfo,
+};
+pub use message::{Denial, LogLevel, Reply, Request};
