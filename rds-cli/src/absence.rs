@@ -1,11 +1,32 @@
-//! Telling the user that a command is waiting for its daemon to come back.
+//! Waiting for a daemon: a moment for one that is starting, and with a word for one that has gone.
 
+use std::io::ErrorKind::{ConnectionRefused, NotFound};
 use std::time::{Duration, Instant};
 
-use rds_sock::RdsSocket;
+use rds_sock::{Error, RdsSocket};
 
-use crate::failure::Failure;
+use crate::failure::{Failure, Result};
 use crate::output::notice;
+
+/// How long a daemon that was started on the line before is waited for, and how often it is tried.
+const START_TIME: Duration = Duration::from_secs(2);
+const START_POLL_TIME: Duration = Duration::from_millis(10);
+
+/// Tries `connect` until a daemon listens, but not for long.
+pub fn once_started<T>(connect: impl Fn() -> rds_sock::Result<T>) -> Result<T> {
+    let start = Instant::now();
+    loop {
+        match connect() {
+            Err(Error::NoDaemon { cause, .. })
+                if matches!(cause.kind(), NotFound | ConnectionRefused)
+                    && start.elapsed() < START_TIME =>
+            {
+                std::thread::sleep(START_POLL_TIME)
+            }
+            outcome => return Ok(outcome?),
+        }
+    }
+}
 
 /// The socket re-attaches by itself; this only keeps the user informed, once for each absence.
 #[derive(Debug, Default)]

@@ -11,7 +11,7 @@ use crate::key_file::KeyFile;
 
 pub fn config_file(text: &str) -> Result<Config, String> {
     let parsed = crate::daemon::file::parse(text, Path::new("/etc/rds"));
-    Ok(parsed.map_err(|failure| failure.to_line())?.0)
+    Ok(parsed.map_err(|failure| failure.to_line())?.config)
 }
 
 /// Its keys, and its text as it would be written back.

@@ -8,7 +8,6 @@ mod failure;
 #[doc(hidden)]
 pub mod internal;
 mod key_file;
-mod log_writer;
 mod output;
 mod table;
 mod text;
@@ -44,10 +43,8 @@ pub fn cli_main() -> ExitCode {
 
 /// Runs `rdsd` on the arguments of this process.
 pub fn daemon_main() -> ExitCode {
-    let outcome = daemon::Args::parse().run();
-    // With nobody reading standard error, printing the failure would never end.
-    if !log_writer::LOG.finish() && outcome.is_err() {
-        return ExitCode::FAILURE;
+    match daemon::log::finish(daemon::Args::parse().run()) {
+        Some(outcome) => failure::conclude(outcome, Format::Text),
+        None => ExitCode::FAILURE,
     }
-    failure::conclude(outcome, Format::Text)
 }

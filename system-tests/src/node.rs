@@ -132,7 +132,7 @@ impl Node {
         let outcome = |daemon: &Process| {
             let log = daemon.stderr();
             let mut lines = log[before..].split_inclusive('\n');
-            let line = lines.find(|line| line.contains(" reloaded") && line.ends_with('\n'));
+            let line = lines.find(|line| line.contains("reloaded") && line.ends_with('\n'));
             line.map(String::from)
         };
         self.daemon.signal(Signal::HUP);

@@ -2,6 +2,7 @@
 
 mod bench;
 mod cluster;
+mod control;
 mod demo;
 mod info;
 mod keygen;
@@ -16,8 +17,9 @@ mod watch;
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
-use rds_sock::{Cluster, RdsSocket};
+use rds_sock::{Cluster, DaemonClient, RdsSocket};
 
+use crate::absence::once_started;
 use crate::failure::Result;
 use crate::output::{Format, notice};
 
@@ -67,6 +69,10 @@ enum Command {
     /// Measure throughput and latency
     #[command(subcommand)]
     Bench(bench::Command),
+    /// End the connection with a peer and open another, which loses nothing
+    Reset(control::ResetArgs),
+    /// Show or change how much the daemon logs, until it is reloaded or restarted
+    LogLevel(control::LogLevelArgs),
     /// Make a cluster key, or take a step in replacing one
     Keygen(keygen::Args),
     /// Start two daemons on loopback, measure them, put them through faults, and clean up
@@ -93,6 +99,8 @@ impl Cli {
             Command::Groups => cluster::groups(globals),
             Command::Watch(args) => watch::run(args, globals),
             Command::Bench(command) => bench::run(command, globals),
+            Command::Reset(args) => control::reset(args, globals),
+            Command::LogLevel(args) => control::log_level(args, globals),
             Command::Keygen(args) => keygen::run(args, globals.format()),
             Command::Demo => demo::run(globals.format()),
             Command::DemoDaemon(args) => demo::run_daemon(args),
@@ -111,15 +119,19 @@ impl Globals {
 
     /// Binds `port`, or any free one for 0.
     fn bind(&self, port: u16) -> Result<RdsSocket> {
-        Ok(match &self.socket {
+        once_started(|| match &self.socket {
             Some(path) => RdsSocket::bind_at(path, port),
             None => RdsSocket::bind(port),
-        }?)
+        })
+    }
+
+    fn daemon(&self) -> Result<DaemonClient> {
+        once_started(|| DaemonClient::connect(self.socket.as_deref()))
     }
 
     fn cluster(&self) -> Result<Cluster> {
         let path = self.socket.as_ref();
-        Ok(path.map_or_else(Cluster::connect, Cluster::connect_at)?)
+        once_started(|| path.map_or_else(Cluster::connect, Cluster::connect_at))
     }
 }
 

@@ -1,32 +1,36 @@
 //! The arguments, the start-up and the reloading of `rdsd`.
 
 pub mod file;
+pub mod log;
+mod metrics;
+mod observer;
 mod settings;
+mod supervisor;
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::{env, thread};
+use std::thread;
 
 use clap::Parser;
 use rds_daemon::{Config, Daemon, Reloader};
+use rds_proto::local::LogLevel;
 use rustix::process::{DumpableBehavior, Resource, getrlimit, set_dumpable_behavior, setrlimit};
 use signal_hook::consts::SIGHUP;
 use signal_hook::iterator::Signals;
-use tracing::level_filters::LevelFilter;
 
+use self::log::LogFormat;
 use self::settings::Settings;
 use crate::failure::{Context, Failure, Result};
 use crate::key_file::KeyFile;
-use crate::log_writer::LOG;
 use crate::output::print_line;
 use crate::trusted_file::Reader;
 use crate::wait::Interrupt;
 
 /// The Reliable Datagram Sockets daemon: one for each host
 ///
-/// Runs in the foreground until SIGTERM or SIGINT, and logs to standard error at the level in
-/// $RDS_LOG (off, error, warn, info, debug or trace). Its socket appears once it is ready. SIGHUP
-/// has it read its config file and its key file again.
+/// Runs in the foreground until SIGTERM or SIGINT, and logs to standard error. Its socket appears
+/// once it is ready. SIGHUP has it read its config file and its key file again.
 #[derive(Debug, Parser)]
 #[command(name = "rdsd", version)]
 pub struct Args {
@@ -42,6 +46,21 @@ pub struct Args {
     settings: Settings,
 }
 
+/// All that the flags, the environment and the files come to.
+#[derive(Debug)]
+struct Loaded {
+    config: Config,
+    log_level: LogLevel,
+    outputs: Outputs,
+}
+
+/// The settings of this process that only a restart can change.
+#[derive(Clone, Copy, Debug)]
+struct Outputs {
+    metrics: Option<SocketAddr>,
+    log_format: Option<LogFormat>,
+}
+
 impl Args {
     pub fn run(self) -> Result<()> {
         if self.check {
@@ -52,63 +71,115 @@ impl Args {
     }
 
     fn check(&self) -> Result<()> {
-        let config = self.load(Reader::SomeDaemon)?;
-        config.check()?;
+        let config = self.load(Reader::SomeDaemon)?.config;
         for warning in config.warnings() {
             let _ = writeln!(io::stderr(), "warning: {warning}");
         }
-        let keys = (config.keys).map_or("no key".into(), |keys| format!("key {keys}"));
-        print_line(format_args!("ok: would serve {}, with {keys}", config.addr))
+        print_line(format_args!("ok: would serve {}", describe(&config)))
     }
 
     /// Returns a daemon that is ready, that SIGTERM and SIGINT will stop, and that SIGHUP will reload.
     pub fn start(self) -> Result<Daemon> {
         // Whoever sees the socket appear may signal at once, before the daemon listens for it.
         let hang_ups = Signals::new([SIGHUP]).context("cannot catch signals")?;
-        let config = self.load(Reader::ThisProcess)?;
-        start_logging()?;
+        let loaded = self.load(Reader::ThisProcess)?;
+        log::start(loaded.outputs.log_format, loaded.log_level)?;
         raise_descriptor_limit();
         let early_signal = Interrupt::catch()?;
-        let mut daemon = Daemon::start(&config)?;
+        let listener = loaded.outputs.metrics.map(metrics::listen).transpose()?;
+        let mut daemon = Daemon::start(&loaded.config)?;
         daemon.stop_on_signals()?;
         if early_signal.is_raised() {
             daemon.stopper().stop();
         }
+        daemon.set_log_control(Box::new(log::control_level));
+        if let Some(listener) = listener {
+            metrics::serve(listener, daemon.socket_path())?;
+        }
+        supervisor::start_watchdog(daemon.socket_path())
+            .context("cannot start the watchdog's thread")?;
+        supervisor::say_ready(&format!("serving {}", describe(&loaded.config)));
         // Files and the user database may block, so they are read off the event loop.
         let reloader = daemon.reloader();
         (thread::Builder::new().name("reloader".into()))
-            .spawn(move || self.reload_on(hang_ups, &reloader))
+            .spawn(move || self.reload_on(hang_ups, &reloader, loaded.outputs))
             .context("cannot start the thread that reloads")?;
         Ok(daemon)
     }
 
-    fn reload_on(&self, mut hang_ups: Signals, reloader: &Reloader) {
+    fn reload_on(&self, mut hang_ups: Signals, reloader: &Reloader, outputs: Outputs) {
         for _ in hang_ups.forever() {
-            let config = self.load(Reader::ThisProcess);
-            if let Err(failure) = config.and_then(|config| Ok(reloader.reload(config)?)) {
-                tracing::error!(
-                    "not reloaded, so nothing has changed: {}",
-                    failure.to_line()
-                );
-            }
+            supervisor::say_reloading();
+            let status = self.reload(reloader, outputs).unwrap_or_else(|failure| {
+                let why = failure.to_line();
+                let status = format!("not reloaded, so nothing has changed: {why}");
+                tracing::error!("{status}");
+                status
+            });
+            supervisor::say_ready(&status);
         }
     }
 
-    /// Reads the files, and puts the flags over them.
-    fn load(&self, reader: Reader) -> Result<Config> {
-        let (mut config, key_file) = match &self.config {
-            Some(path) => file::read(path, reader)?,
-            None => Default::default(),
-        };
-        self.settings.apply_to(&mut config);
-        if let Some(path) = self.settings.key_file.as_ref().or(key_file.as_ref()) {
+    /// Returns the daemon's new status.
+    fn reload(&self, reloader: &Reloader, outputs: Outputs) -> Result<String> {
+        let loaded = self.load(Reader::ThisProcess)?;
+        for (name, is_same) in [
+            ("metrics", loaded.outputs.metrics == outputs.metrics),
+            (
+                "log-format",
+                loaded.outputs.log_format == outputs.log_format,
+            ),
+        ] {
+            if !is_same {
+                return Err(Failure::new(format!("only a restart can change {name}"))
+                    .hint("restart the daemon, or undo that and reload the rest"));
+            }
+        }
+        let status = format!("serving {}", describe(&loaded.config));
+        reloader.reload(loaded.config)?;
+        log::control_level(Some(loaded.log_level));
+        Ok(status)
+    }
+
+    /// Reads the files, puts the flags over them, and checks the whole.
+    fn load(&self, reader: Reader) -> Result<Loaded> {
+        let file = (self.config.as_ref()).map(|path| file::read(path, reader));
+        let file = file.transpose()?.unwrap_or_default();
+        let (flags, in_file) = (&self.settings, &file.settings);
+        let mut config = file.config.clone();
+        flags.apply_to(&mut config);
+        if let Some(path) = flags.key_file.as_ref().or(in_file.key_file.as_ref()) {
             // No core file gets the key, nor does a debugger run by another process of this user.
             set_dumpable_behavior(DumpableBehavior::NotDumpable)
                 .map_err(io::Error::from)
                 .context("cannot keep the key out of core dumps")?;
             config.keys = Some(KeyFile::read(path, reader)?.0.keyring());
         }
-        Ok(config)
+        if let Err(error) = config.check() {
+            let is_of_a_flag = error.setting().is_some_and(|name| flags.has(name));
+            return match (&self.config, file.locate(&error)) {
+                (Some(path), Some(failure)) if !is_of_a_flag => {
+                    Err(failure).context(file::cannot_use(path))
+                }
+                _ => Err(error.into()),
+            };
+        }
+        let log_level = flags.log_level.or(log::level_from_environment()?);
+        Ok(Loaded {
+            config,
+            log_level: log_level.or(in_file.log_level).unwrap_or(LogLevel::Info),
+            outputs: Outputs {
+                metrics: flags.metrics.or(in_file.metrics),
+                log_format: flags.log_format.or(in_file.log_format),
+            },
+        })
+    }
+}
+
+fn describe(config: &Config) -> String {
+    match &config.keys {
+        Some(keys) => format!("{}, with key {keys}", config.addr),
+        None => format!("{}, with no key", config.addr),
     }
 }
 
@@ -119,26 +190,4 @@ fn raise_descriptor_limit() {
     if let Err(error) = setrlimit(Resource::Nofile, limit) {
         tracing::warn!(%error, "cannot raise the limit on open files, so fewer sockets will fit");
     }
-}
-
-fn start_logging() -> Result<()> {
-    let setting = |name| env::var_os(name).filter(|value| !value.is_empty());
-    let level = match setting("RDS_LOG") {
-        None => LevelFilter::INFO,
-        Some(level) => level.to_string_lossy().trim().parse().map_err(|_| {
-            Failure::usage(format!("RDS_LOG is {level:?}, which is not a log level"))
-                .hint("use off, error, warn, info, debug or trace")
-        })?,
-    };
-    LOG.start(io::stderr())
-        .map_err(|cause| Failure::new(format!("cannot start the log's thread: {cause}")))?;
-    tracing_subscriber::fmt()
-        .with_max_level(level)
-        .with_target(false)
-        .with_writer(|| &LOG)
-        .with_ansi(io::stderr().is_terminal() && setting("NO_COLOR").is_none())
-        // Complaining of a closed standard error, on standard error, would panic.
-        .log_internal_errors(false)
-        .init();
-    Ok(())
 }

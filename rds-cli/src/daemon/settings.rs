@@ -1,12 +1,14 @@
 //! The settings that are both flags of `rdsd` and keys of its file.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use rds_daemon::{Config, PeerRule, PeerRuleError, Prefix};
+use rds_proto::local::LogLevel;
 use rds_sock::Name;
 
+use super::log::{LogFormat, parse_format, parse_level};
 use crate::endpoint::Host;
 use crate::units::parse_duration;
 
@@ -67,11 +69,24 @@ pub struct Settings {
     /// to 1h [default: 1.5s]
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     pub down_after: Option<Duration>,
+
+    /// Serve /metrics, /healthz and /readyz over HTTP, to anyone who can reach this address
+    /// [default: do not]
+    #[arg(long, value_name = "IP:PORT", value_parser = parse_metrics_addr)]
+    pub metrics: Option<SocketAddr>,
+
+    /// off, error, warn, info, debug or trace [default: $RDS_LOG, else info]
+    #[arg(long, value_name = "LEVEL", value_parser = parse_level)]
+    pub log_level: Option<LogLevel>,
+
+    /// text, json or journal [default: journal under systemd, else text]
+    #[arg(long, value_name = "FORMAT", value_parser = parse_format)]
+    pub log_format: Option<LogFormat>,
 }
 
 impl Settings {
-    /// Puts those that are given in `config`, a list in place of the whole list. The key file is left
-    /// for the caller to read.
+    /// Puts those that are given in `config`, a list in place of the whole list. The key file, the
+    /// metrics and the log are left to the caller.
     pub fn apply_to(&self, config: &mut Config) {
         fn set<T>(setting: &mut T, given: Option<T>) {
             if let Some(given) = given {
@@ -97,11 +112,28 @@ impl Settings {
         set(&mut config.priority, self.priority);
         set(&mut config.down_after, self.down_after);
     }
+
+    /// Whether the setting that a failed check has named is among these.
+    pub fn has(&self, name: &str) -> bool {
+        match name {
+            "addr" => !self.addr.is_empty(),
+            "allow" => !self.allow.is_empty(),
+            "join" => !self.join.is_empty(),
+            "peer" => !self.peer.is_empty(),
+            "down-after" => self.down_after.is_some(),
+            _ => false,
+        }
+    }
 }
 
 pub fn parse_port(text: &str) -> Result<u16, &'static str> {
     let port = text.parse().ok().filter(|&port| port != 0);
     port.ok_or("expected a port, from 1 to 65535")
+}
+
+pub fn parse_metrics_addr(text: &str) -> Result<SocketAddr, &'static str> {
+    (text.parse())
+        .map_err(|_| "expected an IP address and a port, as in 127.0.0.1:9385 or [::]:9385")
 }
 
 pub fn parse_priority(text: &str) -> Result<u8, &'static str> {

@@ -10,6 +10,7 @@ mod full_state;
 mod idle;
 mod isolation;
 mod keys;
+mod monitoring;
 mod preload;
 mod quotas;
 mod records;

@@ -82,6 +82,11 @@ fn with_no_file_everyone_may_bind_but_not_low_ports_and_sees_only_their_own() {
     }
     let listing = run(&mut machine.cli(BOB, &["info", "sockets"])).text();
     assert!(listing.contains("2 sockets of other users are hidden"));
+
+    run(&mut machine.cli(BOB, &["log-level"])).succeeds();
+    for change in [["log-level", "off"], ["reset", "127.0.0.2"]] {
+        (run(&mut machine.cli(BOB, &change)).exits(1)).says(&["user 61002 is not an admin"]);
+    }
 }
 
 #[test]

@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 use rds_daemon::Config;
 use toml::de::DeTable;
 
-use self::value::{Table, Value};
-use super::settings::{Settings, parse_peer_rule, parse_port, parse_priority};
+use self::value::{Fault, Table, Value};
+use super::log::{parse_format, parse_level};
+use super::settings::{Settings, parse_metrics_addr, parse_peer_rule, parse_port, parse_priority};
 use crate::failure::{Context, Failure, Result};
 use crate::key_file;
 use crate::limits::MAX_CONFIG_FILE_BYTES;
@@ -30,6 +31,9 @@ const TOP_KEYS: &[&str] = &[
     "cluster",
     "priority",
     "down-after",
+    "metrics",
+    "log-level",
+    "log-format",
     "access",
     "reserve",
     "quota",
@@ -43,21 +47,41 @@ const HOMES: &[(&str, &[&str])] = &[
     ("under [quota]", users::USER_QUOTA_KEYS),
 ];
 
-/// The settings, and the key file that is still to be read.
-pub fn read(path: &Path, reader: Reader) -> Result<(Config, Option<PathBuf>)> {
+#[derive(Debug, Default)]
+pub struct ConfigFile {
+    pub config: Config,
+    /// As the file has them, with those that are no part of `config`.
+    pub settings: Settings,
+    text: String,
+}
+
+impl ConfigFile {
+    /// Shows a fault of the whole configuration at the line of the setting that it is about.
+    pub fn locate(&self, error: &rds_daemon::Error) -> Option<Failure> {
+        let document = DeTable::parse(&self.text).ok()?;
+        let mut entries = Table(document.get_ref()).entries().into_iter();
+        let (_, span, _) = entries.find(|(key, ..)| Some(*key) == error.setting())?;
+        let failure = Fault::new(span, error.problem()).locate(&self.text);
+        Some(error.hint().into_iter().fold(failure, Failure::hint))
+    }
+}
+
+/// The headline of any fault in the file.
+pub fn cannot_use(path: &Path) -> String {
+    format!("cannot use the config file {}", path.display())
+}
+
+pub fn read(path: &Path, reader: Reader) -> Result<ConfigFile> {
     key_file::check_name(path)?;
     let read = || {
         let text = TrustedFile::open(path, Forbid::Writing, reader)?.read(MAX_CONFIG_FILE_BYTES)?;
         parse(&text, path.parent().unwrap_or(path))
     };
-    read().context(format_args!(
-        "cannot use the config file {}",
-        path.display()
-    ))
+    read().context(cannot_use(path))
 }
 
 /// Paths are relative to `directory`.
-pub fn parse(text: &str, directory: &Path) -> Result<(Config, Option<PathBuf>)> {
+pub fn parse(text: &str, directory: &Path) -> Result<ConfigFile> {
     if let Some(index) = text.lines().position(key_file::holds_key) {
         return Err(
             Failure::new(format!("line {} holds a cluster key", index + 1))
@@ -72,7 +96,11 @@ pub fn parse(text: &str, directory: &Path) -> Result<(Config, Option<PathBuf>)> 
         settings.apply_to(&mut config);
         config.policy = users::policy(top)?;
         config.quotas = users::quotas(top)?;
-        Ok((config, settings.key_file))
+        Ok(ConfigFile {
+            config,
+            settings,
+            text: text.into(),
+        })
     };
     parse().map_err(|fault| fault.locate(text))
 }
@@ -125,6 +153,9 @@ fn settings(top: Table<'_>, directory: &Path) -> value::Result<Settings> {
         cluster: top.get("cluster", Value::parse)?,
         priority: top.get("priority", |value| value.parse_with(parse_priority))?,
         down_after: top.get("down-after", |value| value.parse_with(duration))?,
+        metrics: top.get("metrics", |value| value.parse_with(parse_metrics_addr))?,
+        log_level: top.get("log-level", |value| value.parse_with(parse_level))?,
+        log_format: top.get("log-format", |value| value.parse_with(parse_format))?,
     })
 }
 
@@ -136,7 +167,7 @@ mod tests {
     use super::*;
 
     fn parsed(text: &str) -> Config {
-        parse(text, Path::new("/etc/rds")).unwrap().0
+        parse(text, Path::new("/etc/rds")).unwrap().config
     }
 
     #[test]

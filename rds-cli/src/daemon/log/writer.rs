@@ -1,22 +1,19 @@
-//! The daemon's log, written by a thread of its own: a reader that stalls must not stall the daemon.
+//! Writing the log from a thread of its own: a reader that stalls must not stall the daemon.
 
 use std::io::{self, Write};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
-use std::thread;
 use std::time::Duration;
+use std::{mem, thread};
 
-/// What may wait to be written. Lines past it are dropped, and counted.
-const MAX_WAITING_BYTES: usize = 1 << 20;
+use crate::limits::MAX_WAITING_LOG_BYTES;
 
 /// How long a daemon that is ending waits for its log to be read.
 const LAST_LINES_TIME: Duration = Duration::from_secs(1);
 
-/// The way to standard error.
-pub static LOG: LogWriter = LogWriter::new();
-
 #[derive(Debug)]
 struct Waiting {
-    bytes: Vec<u8>,
+    lines: Vec<Vec<u8>>,
+    bytes: usize,
     dropped_lines: u64,
     /// The thread has taken some, and has yet to write them.
     is_writing: bool,
@@ -24,11 +21,10 @@ struct Waiting {
 
 impl Waiting {
     fn is_empty(&self) -> bool {
-        self.bytes.is_empty() && self.dropped_lines == 0
+        self.lines.is_empty() && self.dropped_lines == 0
     }
 }
 
-/// Each write is one line, which is queued whole or dropped whole.
 #[derive(Debug)]
 pub struct LogWriter {
     waiting: Mutex<Waiting>,
@@ -36,10 +32,11 @@ pub struct LogWriter {
 }
 
 impl LogWriter {
-    const fn new() -> Self {
+    pub const fn new() -> Self {
         Self {
             waiting: Mutex::new(Waiting {
-                bytes: Vec::new(),
+                lines: Vec::new(),
+                bytes: 0,
                 dropped_lines: 0,
                 is_writing: false,
             }),
@@ -51,32 +48,48 @@ impl LogWriter {
         self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn start(&'static self, mut out: impl Write + Send + 'static) -> io::Result<()> {
+    /// The thread gives each line to `write`. `tell_dropped` may queue one more.
+    pub fn start(
+        &'static self,
+        mut write: impl FnMut(&[u8]) + Send + 'static,
+        tell_dropped: fn(u64),
+    ) -> io::Result<()> {
         let keep_writing = move || {
             loop {
-                // A log that cannot be written has nowhere to say so.
-                let _ = out.write_all(&self.take_lines());
+                let (lines, dropped) = self.take_lines();
+                if dropped > 0 {
+                    tell_dropped(dropped);
+                }
+                lines.iter().for_each(|line| write(line));
             }
         };
         let thread = thread::Builder::new().name("log".into());
         thread.spawn(keep_writing).map(drop)
     }
 
-    fn take_lines(&self) -> Vec<u8> {
+    /// The line is queued whole, or dropped whole.
+    pub fn queue(&self, line: Vec<u8>) {
+        let mut waiting = self.lock();
+        if waiting.dropped_lines > 0 || waiting.bytes + line.len() > MAX_WAITING_LOG_BYTES {
+            waiting.dropped_lines += 1;
+        } else {
+            waiting.bytes += line.len();
+            waiting.lines.push(line);
+        }
+        self.changed.notify_all();
+    }
+
+    /// Also says how many were dropped after them.
+    fn take_lines(&self) -> (Vec<Vec<u8>>, u64) {
         let mut waiting = self.lock();
         waiting.is_writing = false;
         self.changed.notify_all();
         let mut waiting = (self.changed)
             .wait_while(waiting, |waiting| waiting.is_empty())
             .unwrap_or_else(PoisonError::into_inner);
-        waiting.is_writing = true;
-        let mut lines = std::mem::take(&mut waiting.bytes);
-        let dropped = std::mem::take(&mut waiting.dropped_lines);
-        if dropped > 0 {
-            let note = format!("dropped {dropped} log lines: standard error was not being read\n");
-            lines.extend(note.as_bytes());
-        }
-        lines
+        (waiting.is_writing, waiting.bytes) = (true, 0);
+        let dropped = mem::take(&mut waiting.dropped_lines);
+        (mem::take(&mut waiting.lines), dropped)
     }
 
     /// Waits a moment for all to be written, and returns whether it was.
@@ -88,15 +101,10 @@ impl LogWriter {
     }
 }
 
+/// Each write is one line.
 impl Write for &LogWriter {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let mut waiting = self.lock();
-        if waiting.dropped_lines > 0 || waiting.bytes.len() + line.len() > MAX_WAITING_BYTES {
-            waiting.dropped_lines += 1;
-        } else {
-            waiting.bytes.extend(line);
-        }
-        self.changed.notify_all();
+        self.queue(line.to_vec());
         Ok(line.len())
     }
 
@@ -107,30 +115,28 @@ impl Write for &LogWriter {
 
 #[cfg(test)]
 mod tests {
-    use std::io::{BufRead, BufReader};
+    use std::sync::atomic::AtomicU64;
+    use std::sync::atomic::Ordering::SeqCst;
+    use std::sync::mpsc;
 
     use super::*;
 
     #[test]
     fn a_stalled_reader_holds_nobody_up_and_later_learns_what_it_missed() {
-        const LINES: usize = 5000;
+        const LINES: u64 = 5000;
         static WRITER: LogWriter = LogWriter::new();
-        let (reader, pipe) = io::pipe().unwrap();
-        WRITER.start(pipe).unwrap();
-        let line = "x".repeat(1023) + "\n";
-        (0..LINES).for_each(|_| (&WRITER).write_all(line.as_bytes()).unwrap());
+        static DROPPED: AtomicU64 = AtomicU64::new(0);
+        let (pipe, reader) = mpsc::sync_channel(0);
+        let write = move |line: &[u8]| pipe.send(line.len()).unwrap();
+        (WRITER.start(write, |lines| _ = DROPPED.fetch_add(lines, SeqCst))).unwrap();
+        (0..LINES).for_each(|_| WRITER.queue(vec![b'x'; 1024]));
 
-        let mut lines = BufReader::new(reader).lines().map(Result::unwrap);
-        let (mut kept, mut dropped) = (0, 0);
-        while kept + dropped < LINES {
-            let next = lines.next().unwrap();
-            match next.split(' ').nth(1) {
-                Some(count) => dropped += count.parse::<usize>().unwrap(),
-                None => kept += usize::from(next == line.trim_end()),
-            }
+        let mut kept = 0;
+        while kept + DROPPED.load(SeqCst) < LINES {
+            kept += u64::from(reader.recv_timeout(Duration::from_millis(1)) == Ok(1024));
         }
-        assert_eq!(kept + dropped, LINES);
-        assert!(kept >= 1024 && dropped > 0, "{kept} and {dropped}");
+        assert_eq!(kept + DROPPED.load(SeqCst), LINES);
+        assert!((1024..=2048).contains(&kept), "{kept}");
         assert!(WRITER.finish());
     }
 }
