@@ -1,4 +1,4 @@
-//! The logic of the five fuzz targets, apart from libFuzzer so that `cargo test` keeps it working.
+//! The logic of the five fuzz targets, apart from libFuzzer so that the ordinary tests keep it working.
 //! `docs/fuzzing.md` says what each feeds and checks.
 //!
 //! Each module has `run`, which panics on a finding, `seeds`, its first corpus, and `mutate`.

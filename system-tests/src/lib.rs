@@ -9,7 +9,7 @@
 //! ```
 //!
 //! They print what they measure, and assert only generous bounds on time. They use Debian's
-//! `iproute2`, `ethtool`, `nftables`, `tshark`, `vde-switch` and `vde-wirefilter`. [`Lab`] boots
+//! `iproute2`, `ethtool`, `nftables`, `prometheus`, `tshark`, `vde-switch` and `vde-wirefilter`. [`Lab`] boots
 //! Linux kernels as peers, and `docs/lab.md` says what that needs.
 //!
 //! | Variable | Meaning | Default |

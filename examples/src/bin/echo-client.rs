@@ -1,7 +1,7 @@
 //! Sends a text to an echo server, and prints the answer.
 //!
 //! ```text
-//! cargo run --bin echo-client -- 127.0.0.1:4000 hello
+//! cargo run -p rds-examples --bin echo-client -- 127.0.0.1:4000 hello
 //! ```
 
 use std::time::Duration;

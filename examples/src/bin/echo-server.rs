@@ -1,7 +1,7 @@
 //! Answers every datagram with itself. One socket serves every client on every host.
 //!
 //! ```text
-//! cargo run --bin echo-server -- 4000
+//! cargo run -p rds-examples --bin echo-server -- 4000
 //! ```
 
 use rds_sock::{MAX_DATAGRAM_BYTES, RdsSocket};

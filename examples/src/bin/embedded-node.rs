@@ -2,7 +2,7 @@
 //! it is a daemon like any other. This one sends a greeting, and prints the answer.
 //!
 //! ```text
-//! cargo run --bin embedded-node -- 127.0.0.2 127.0.0.1:4000
+//! cargo run -p rds-examples --bin embedded-node -- 127.0.0.2 127.0.0.1:4000
 //! ```
 
 use std::path::Path;

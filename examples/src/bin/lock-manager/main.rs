@@ -1,8 +1,8 @@
 //! A distributed lock manager with fencing tokens, which frees a dead holder's locks.
 //!
 //! ```text
-//! cargo run --bin lock-manager -- serve 4000 /var/tmp/locks
-//! cargo run --bin lock-manager -- hold 127.0.0.1:4000 page-17   # prints its token; Enter releases
+//! cargo run -p rds-examples --bin lock-manager -- serve 4000 /var/tmp/locks
+//! cargo run -p rds-examples --bin lock-manager -- hold 127.0.0.1:4000 page-17   # prints its token; Enter releases
 //! ```
 //!
 //! Each grant has a higher token than any before it. A holder passes its token to whatever the lock

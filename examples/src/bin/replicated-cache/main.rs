@@ -2,9 +2,9 @@
 //! anywhere in the cluster:
 //!
 //! ```text
-//! cargo run --bin replicated-cache -- serve
-//! cargo run --bin replicated-cache -- set colour blue
-//! cargo run --bin replicated-cache -- get colour
+//! cargo run -p rds-examples --bin replicated-cache -- serve
+//! cargo run -p rds-examples --bin replicated-cache -- set colour blue
+//! cargo run -p rds-examples --bin replicated-cache -- get colour
 //! ```
 //!
 //! Clients find the leader by a service name. The leader copies each write to a group. When its
