@@ -56,6 +56,8 @@ counters! {
     /// Sessions that started afresh because one side had forgotten the other.
     sessions_reset,
     sessions_evicted,
+    /// Other hosts' trials, for `doctor`, that were ended to make room for newer ones.
+    trials_displaced,
     peer_protocol_errors,
     /// Calls that were refused for their cluster's name.
     peers_of_other_clusters,

@@ -15,6 +15,7 @@
 
 mod counters;
 mod directory;
+mod examination;
 mod host;
 mod linux;
 mod log_limits;

@@ -196,12 +196,23 @@ pub enum SendStatus {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ChannelStats {
     pub mtu: u32,
+    /// The two hosts' routes allow more than that.
+    pub is_mtu_reduced: bool,
     pub round_trip: Duration,
     pub window_bytes: u64,
     pub retransmissions: u64,
     pub migrations: u64,
     /// The cluster key that the peer proved. With none, the channel is not authenticated.
     pub key: Option<KeyId>,
+}
+
+/// What [`Hca::probe_mtu`] has shown of a channel's path. Sizes are of IP packets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct MtuProbes {
+    /// The largest probe that is worth sending, by this host's route as it is now.
+    pub route_mtu: u32,
+    /// The largest that has come from the peer.
+    pub largest_received: u32,
 }
 
 pub use crate::limits::MIN_MESSAGE_BYTES;
@@ -310,6 +321,15 @@ pub trait Hca {
     fn next_deadline(&self) -> Option<Time>;
 
     fn channel_stats(&self, channel: ChannelId) -> Option<ChannelStats>;
+
+    /// Sends an IP packet of `mtu` bytes, or of the nearest size that the channel can have. It is
+    /// never sent again, and its loss harms nothing.
+    fn probe_mtu(&mut self, _now: Time, _channel: ChannelId, _mtu: u32) {}
+
+    /// `None` if the adapter has no such probes.
+    fn mtu_probes(&self, _channel: ChannelId) -> Option<MtuProbes> {
+        None
+    }
 
     /// Why keys seem to keep a call from being answered. Anyone could have said so, so the call goes on.
     fn key_hint(&self, _channel: ChannelId) -> Option<KeyFault> {

@@ -30,7 +30,8 @@ pub use carrier::Carrier;
 pub use crypto::{Entropy, Key, KeyFault, KeyId, Keyring};
 pub use hca::*;
 pub use link::{
-    Arrival, Ecn, Link, MemoryLink, MemoryPacket, Route, Routes, Train, TransmitError, UdpLink,
+    Arrival, Ecn, Link, MemoryLink, MemoryPacket, Route, Routes, Scout, Train, TransmitError,
+    UdpLink,
 };
 #[doc(hidden)]
 pub use log_limit::LogLimit;

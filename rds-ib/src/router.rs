@@ -14,7 +14,7 @@ use crate::subnet;
 use crate::time::earlier;
 use crate::{
     AllowList, Carrier, ChannelId, ChannelStats, Endpoint, Entropy, Event, Hca, Inquirer, KeyFault,
-    Keyring, LookupData, LookupId, OpenError, PathInfo, PeerRules, PrivateData, RoceHca,
+    Keyring, LookupData, LookupId, MtuProbes, OpenError, PathInfo, PeerRules, PrivateData, RoceHca,
     SendStatus, ServiceId, SoftHca, TcpHca, Time, UdpLink, VerbsError, VerbsHca,
 };
 
@@ -325,6 +325,14 @@ impl Hca for RoutingHca {
     fn channel_stats(&self, channel: ChannelId) -> Option<ChannelStats> {
         self.get(Carrier::of_channel(channel))?
             .channel_stats(channel)
+    }
+
+    fn probe_mtu(&mut self, now: Time, channel: ChannelId, mtu: u32) {
+        self.on_channel(channel, |hca| hca.probe_mtu(now, channel, mtu));
+    }
+
+    fn mtu_probes(&self, channel: ChannelId) -> Option<MtuProbes> {
+        self.get(Carrier::of_channel(channel))?.mtu_probes(channel)
     }
 
     fn key_hint(&self, channel: ChannelId) -> Option<KeyFault> {

@@ -10,9 +10,9 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use rds_proto::datagram::SocketId;
 use rds_proto::local::{
-    Counter, Denial, FrameError, FrameHeader, FrameKind, Info, MAX_REPLY_BYTES, MAX_REQUEST_BYTES,
-    Reply, Request, SessionInfo, SessionState, SocketInfo, UserInfo, WAKE_FRAME, decode_body,
-    encode_frame,
+    Counter, Denial, FrameError, FrameHeader, FrameKind, HeldPort, Info, MAX_REPLY_BYTES,
+    MAX_REQUEST_BYTES, Reply, Request, SessionInfo, SessionState, SocketInfo, UserInfo, WAKE_FRAME,
+    decode_body, encode_frame,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -52,10 +52,12 @@ prop_compose! {
         [connections, round_trip_us, window_bytes, retransmissions] in any::<[u64; 4]>(),
         (queued_bytes, sent_bytes, received_bytes) in (numbers(), numbers(), numbers()),
         last_error in proptest::option::of(texts()),
+        (is_mtu_reduced, held) in (any::<bool>(), vec(any::<(u16, u64)>(), 0..3)),
     ) -> SessionInfo {
+        let held_ports = held.into_iter().map(|(port, mark)| HeldPort { port, mark }).collect();
         SessionInfo {
             peer, state, transport, key, connections, mtu, round_trip_us, window_bytes, retransmissions,
-            queued_bytes, sent_bytes, received_bytes, last_error,
+            queued_bytes, sent_bytes, received_bytes, last_error, is_mtu_reduced, held_ports,
         }
     }
 }

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rds_proto::local::{
-    Denial, FrameHeader, FrameKind, Info, LogLevel, MAX_REPLY_BYTES, Reply, Request, decode_body,
-    encode_frame,
+    Denial, Examination, FrameError, FrameHeader, FrameKind, Info, LogLevel, MAX_REPLY_BYTES,
+    Reply, Request, decode_body, encode_frame,
 };
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::{Errno, retry_on_intr};
@@ -61,6 +61,7 @@ impl DaemonPath {
                 stream: Arc::new(stream),
                 path: self.clone(),
                 descriptors: Vec::new(),
+                other_version: None,
             }),
             Err(Distrust::Unreachable(cause)) => Err(no_daemon(spelling, cause)),
             Err(Distrust::Unsafe(cause)) => Err(Error::UntrustedDaemon {
@@ -106,6 +107,7 @@ pub struct DaemonClient {
     stream: Arc<UnixStream>,
     path: DaemonPath,
     descriptors: Vec<OwnedFd>,
+    other_version: Option<u8>,
 }
 
 impl DaemonClient {
@@ -168,6 +170,29 @@ impl DaemonClient {
         }
     }
 
+    /// Has the daemon try the way to `host`.
+    pub fn examine(&mut self, host: IpAddr) -> Result<Examination> {
+        match self.ask(&Request::Examine(host))? {
+            Reply::Examination(examination) => Ok(examination),
+            _ => Err(wrong_answer()),
+        }
+    }
+
+    /// Where it was found.
+    pub fn socket_path(&self) -> &Path {
+        &self.path.path
+    }
+
+    /// None if it is outside this PID namespace.
+    pub fn daemon_pid(&self) -> Option<u32> {
+        Some(peer::credentials(self.stream.as_fd()).ok()?.pid).filter(|&pid| pid != 0)
+    }
+
+    /// Its version of the local protocol, once a request has failed because that is not ours.
+    pub fn other_version(&self) -> Option<u8> {
+        self.other_version
+    }
+
     pub(crate) fn path(&self) -> &DaemonPath {
         &self.path
     }
@@ -226,7 +251,11 @@ impl DaemonClient {
         loop {
             let mut header = [0; FrameHeader::BYTES];
             self.read_exact(&mut header)?;
-            let header = FrameHeader::parse(header, MAX_REPLY_BYTES).map_err(unreadable)?;
+            let header = FrameHeader::parse(header, MAX_REPLY_BYTES);
+            if let Err(FrameError::Version { theirs }) = header {
+                self.other_version = Some(theirs);
+            }
+            let header = header.map_err(unreadable)?;
             if header.kind == FrameKind::Message {
                 let mut body = vec![0; header.body_bytes];
                 self.read_exact(&mut body)?;

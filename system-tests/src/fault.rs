@@ -46,6 +46,11 @@ impl Filter {
         Self::add(host, "output", "", verdict)
     }
 
+    /// Answers the arriving packets with the ICMP error "administratively prohibited".
+    pub fn prohibit(host: &Host) -> Self {
+        Self::add(host, "input", "", "reject with icmpx admin-prohibited")
+    }
+
     /// Drops the TCP segments that match `condition` at `hook`, but lets resets pass.
     pub fn lose_tcp(host: &Host, hook: &str, condition: &str) -> Self {
         let condition = format!("{condition} tcp flags & rst == 0");

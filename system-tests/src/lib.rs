@@ -23,6 +23,7 @@
 mod binaries;
 mod capture;
 mod cluster;
+mod doctor;
 mod exchange;
 mod fault;
 mod http;
@@ -39,6 +40,7 @@ use std::time::{Duration, Instant};
 pub use crate::binaries::Binaries;
 pub use crate::capture::Capture;
 pub use crate::cluster::wait_for_cluster;
+pub use crate::doctor::Diagnosis;
 pub use crate::exchange::{Datagrams, Turn, exchange};
 pub use crate::fault::{Direction, Filter, LinkDown, Tmpfs};
 pub use crate::http::{http_exchange, http_get};
@@ -72,6 +74,11 @@ fn eventually(mut condition: impl FnMut() -> bool) -> bool {
         );
     }
     true
+}
+
+/// Runs `cases` side by side, for a test whose cases mostly wait.
+pub fn concurrently(cases: &[&(dyn Fn() + Sync)]) {
+    std::thread::scope(|scope| cases.iter().for_each(|case| drop(scope.spawn(case))));
 }
 
 /// What `seq count` prints.

@@ -228,6 +228,12 @@ impl Node {
         listener
     }
 
+    /// Starts a `send` with more for `to` than a port that is not read can take.
+    pub fn overfill(&self, to: SocketAddr) -> Process {
+        let line = [&[b'x'; 8000][..], b"\n"].concat();
+        Process::spawn(&mut self.cli(&["send", &to.to_string()])).feed(line.repeat(2000))
+    }
+
     /// `rds-cli info --json`.
     pub fn info(&self) -> Value {
         run(&mut self.cli(&["info", "--json"])).succeeds().json()

@@ -4,6 +4,7 @@ mod bench;
 mod cluster;
 mod control;
 mod demo;
+mod doctor;
 mod info;
 mod keygen;
 mod limits;
@@ -56,6 +57,8 @@ enum Command {
     Ping(ping::Args),
     /// Show the daemon's sockets, sessions, users and counters
     Info(info::Args),
+    /// Say what is wrong with this host, or with the way to another, and how to cure it
+    Doctor(doctor::Args),
     /// List the cluster's hosts
     Nodes(cluster::NodesArgs),
     /// List the ways from this host to another, and which is in use
@@ -93,6 +96,7 @@ impl Cli {
             Command::Recv(args) => recv::run(args, globals),
             Command::Ping(args) => ping::run(args, globals),
             Command::Info(args) => info::run(args, globals),
+            Command::Doctor(args) => doctor::run(args, globals),
             Command::Nodes(args) => cluster::nodes(args, globals),
             Command::Paths(args) => cluster::paths(args, globals),
             Command::Services => cluster::services(globals),

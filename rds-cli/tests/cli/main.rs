@@ -7,6 +7,7 @@ mod config;
 mod control;
 mod daemon;
 mod demo;
+mod doctor;
 mod errors;
 mod groups;
 mod info;

@@ -7,10 +7,12 @@ use hashbrown::HashMap;
 use rds_ib::Time;
 use rds_proto::cluster::Mgid;
 use rds_proto::datagram::SocketId;
+use rds_proto::local::HeldPort;
 use rds_sock::shared::SharedMemory;
 
 use super::schedule::Schedule;
 use super::{Flow, FlowId, Host};
+use crate::limits::{MAX_HELD_PORTS, MAX_PORTS_SEARCHED};
 use crate::store::saved::{Mark, Saved, SavedFlow, Segment};
 use crate::store::{Claim, Damage, Queue, RecordId, Store, StoreFull, StoreMemory};
 use crate::timers::Timer;
@@ -129,6 +131,23 @@ impl Flows {
 
     pub fn queued_bytes(&self, host: IpAddr) -> u64 {
         self.by_host.get(&host).map_or(0, |load| load.queued_bytes)
+    }
+
+    /// Of a peer's ports, each with its line of waiting flows, the first few at which one waits.
+    pub fn held_ports<'a>(
+        &self,
+        lines: impl Iterator<Item = (u16, &'a VecDeque<FlowId>)>,
+    ) -> Vec<HeldPort> {
+        let held = lines.take(MAX_PORTS_SEARCHED).filter_map(|(port, line)| {
+            // Flows that were cancelled or have expired keep their places for a while.
+            let ends = [line.front()?, line.back()?].into_iter();
+            let flow = ends
+                .filter_map(|&id| self.get(id))
+                .find(|it| it.has_unsent())?;
+            let mark = flow.saved.id.rotate_left(32) ^ flow.saved.next.position;
+            Some(HeldPort { port, mark })
+        });
+        held.take(MAX_HELD_PORTS).collect()
     }
 
     /// Oldest first.

@@ -27,6 +27,10 @@ impl PeerMap {
         push_live(line, flow, |&flow| flows.get(flow).is_some());
     }
 
+    pub fn lines(&self) -> impl Iterator<Item = (u16, &VecDeque<FlowId>)> {
+        self.waiting.iter().map(|(&port, line)| (port, line))
+    }
+
     pub fn into_waiting(self) -> impl Iterator<Item = FlowId> {
         self.waiting.into_values().flatten()
     }

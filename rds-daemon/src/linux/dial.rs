@@ -42,7 +42,7 @@ impl Kernel {
         if !repeated && host.may_log(Cause::Peer(self.log.saved.peer)) {
             tracing::info!(peer = %self.log.saved.peer, "connection ended: {failure}");
         }
-        self.last_failure = Some(failure);
+        (self.last_failure, self.failed_at) = (Some(failure), host.now);
     }
 
     fn connect(&mut self, now: Time, channel: ChannelId, is_knock: bool) {

@@ -6,6 +6,7 @@
 mod agenda;
 mod congestion;
 mod dial;
+mod examination;
 mod hello;
 mod inbound;
 mod log;
@@ -106,6 +107,9 @@ struct Kernel {
     called_until: Time,
     connections: u64,
     last_failure: Option<Failure>,
+    failed_at: Time,
+    /// The last turn in which an examination waited on it.
+    examined_at: Option<Time>,
     alarm: Alarm,
 }
 
@@ -238,6 +242,8 @@ impl Kernels {
             called_until: Time::ZERO,
             connections: 0,
             last_failure: None,
+            failed_at: Time::ZERO,
+            examined_at: None,
             alarm: None,
         })
     }
@@ -305,6 +311,8 @@ impl Kernels {
                 received_bytes: connection
                     .map_or(0, |connection| connection.inbound.received_bytes()),
                 last_error: kernel.last_failure.as_ref().map(Failure::to_string),
+                is_mtu_reduced: false,
+                held_ports: host.flows.held_ports(kernel.map.lines()),
             }
         })
     }

@@ -151,7 +151,8 @@ impl Kernels {
         // Over TCP, a kernel with the lower address calls again by itself.
         let is_ours_to_call = kernel.framing == Framing::Fragments || host.addr < peer;
         let may_be_called = is_ours_to_call && now < kernel.called_until;
-        if kernel.connection.is_none() && (needed_since.is_some() || may_be_called) {
+        let is_examined = kernel.examined_at == Some(now);
+        if kernel.connection.is_none() && (needed_since.is_some() || may_be_called || is_examined) {
             match kernel.redial_at {
                 at if at <= now => self.dial(host, hca, peer)?,
                 at => wake_by(at),

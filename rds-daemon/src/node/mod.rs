@@ -18,9 +18,11 @@ use rds_ib::{AllowList, Event, Hca, PeerRules, ServiceId, Time};
 use rds_proto::cluster::{Listing, Query};
 use rds_proto::datagram::SocketId;
 use rds_proto::local::Denial;
+use rds_proto::session::TrialRequest;
 use rds_sock::shared::SharedMemory;
 
 use crate::directory::{Directory, QueryTicket};
+use crate::examination::Examinations;
 use crate::host::{Host, Notice, Owner, Socket};
 use crate::limits::{DOWN_AFTER, PAUSE_TIME, STORE_BYTES};
 use crate::linux::Kernels;
@@ -60,6 +62,7 @@ pub struct Node<M, R> {
     sessions: Sessions,
     kernels: Kernels,
     directory: Directory,
+    examinations: Examinations,
     rules: PeerRules,
     allowed: AllowList,
     /// The deadline as of the last turn's end, to notice a pause by.
@@ -192,6 +195,15 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
         next
     }
 
+    /// Starts to examine the way to `host`. What it finds comes from [`examinations`](Self::examinations).
+    pub(crate) fn examine(&mut self, now: Time, host: IpAddr) {
+        self.examinations.begin(now, host, &self.rules);
+    }
+
+    pub(crate) fn examinations(&mut self) -> &mut Examinations {
+        &mut self.examinations
+    }
+
     /// Sets how long a socket's rings are watched after its last work. Meanwhile the node asks for
     /// one turn after another, and its client needs no doorbell.
     pub fn set_patience(&mut self, patience: Duration) {
@@ -224,6 +236,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
         self.take_agenda();
         worked |= self.sessions.serve_ports(&mut self.host);
         self.take_agenda();
+        (self.examinations).turn(&mut self.host, hca, &mut self.kernels, &self.allowed);
         self.kernels.serve_due(&mut self.host, hca);
         self.sessions.serve_due(&mut self.host, hca);
         self.host.commit();
@@ -241,6 +254,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
     fn take_events(&mut self, hca: &mut impl Hca) -> bool {
         let (host, sessions) = (&mut self.host, &mut self.sessions);
         let (kernels, directory) = (&mut self.kernels, &mut self.directory);
+        let examinations = &mut self.examinations;
         let (now, mut any) = (host.now, false);
         while let Some(event) = hca.next_event(now) {
             any = true;
@@ -253,8 +267,10 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
                     }
                     if subnet.owns(channel) {
                         subnet.on_message(now, channel, message);
-                    } else {
+                    } else if kernels.owns(channel) {
                         kernels.on_message(host, channel, message);
+                    } else {
+                        examinations.on_message(channel, message);
                     }
                 }
                 Event::Writable(channel) if kernels.owns(channel) => kernels.on_writable(channel),
@@ -284,8 +300,17 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
                     ServiceId::LINUX => {
                         kernels.on_request(host, hca, channel, remote, &private_data)
                     }
-                    _ => sessions.on_request(host, hca, channel, remote, &private_data),
+                    _ => match TrialRequest::recognise(&private_data) {
+                        Some(trial) => examinations.on_request(host, hca, (channel, remote), trial),
+                        None => sessions.on_request(host, hca, channel, remote, &private_data),
+                    },
                 },
+                Event::Established(channel) if examinations.owns(channel) => {
+                    examinations.on_established(now, channel)
+                }
+                Event::Closed(channel, reason) if examinations.owns(channel) => {
+                    examinations.on_closed(now, channel, reason)
+                }
                 Event::Established(channel) if subnet.owns(channel) => {
                     subnet.on_established(now, channel);
                     directory.has_met_others = true;
@@ -326,10 +351,15 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
         if self.host.has_work() || self.sessions.has_work() || self.kernels.has_work() {
             Some(self.host.now)
         } else {
-            [self.host.timers.earliest(), self.directory.next_deadline()]
-                .into_iter()
-                .flatten()
-                .min()
+            let examinations = self.examinations.next_deadline();
+            [
+                self.host.timers.earliest(),
+                self.directory.next_deadline(),
+                examinations,
+            ]
+            .into_iter()
+            .flatten()
+            .min()
         }
     }
 

@@ -7,6 +7,7 @@ use rds_sock::shared::{SharedMemory, layout};
 
 use super::{Node, NodeConfig, soundness};
 use crate::directory::Directory;
+use crate::examination::Examinations;
 use crate::host::Host;
 use crate::linux::Kernels;
 use crate::session::Sessions;
@@ -129,6 +130,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
             sessions,
             kernels,
             directory,
+            examinations: Examinations::new(cluster),
             rules,
             allowed: Default::default(),
             expected_by: None,

@@ -38,7 +38,7 @@ pub(super) struct Client {
     pub credentials: Credentials,
     pub tab: Tab,
     pub socket: Option<SocketId>,
-    /// It has asked the master something, and its next request waits for the answer.
+    /// It has asked what takes time, and its next request waits for the answer.
     pub awaiting: bool,
     /// It is in the list of those to serve.
     pub ready: bool,

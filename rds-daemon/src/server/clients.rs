@@ -22,6 +22,7 @@ use super::callers::Callers;
 use super::claims::Claims;
 use super::client::{Client, Reading, turn_away};
 use super::disposal;
+use super::examiner::Examiner;
 use super::operator::Operator;
 use super::peer_credentials::peer_credentials;
 use super::plain::PlainClients;
@@ -66,13 +67,20 @@ pub(super) struct Clients {
     unannounced: Vec<(usize, Unannounced)>,
     /// The clients that await a listing. None is removed until it has had it.
     queries: BTreeMap<QueryTicket, usize>,
+    /// And those that await an examination, likewise.
+    examiner: Examiner,
     unsent_bytes: usize,
     /// Given up for a moment when there are no more, so that a newcomer can be told so.
     spare_descriptor: Option<File>,
 }
 
 impl Clients {
-    pub fn new(mut listener: UnixListener, registry: &Registry, token: Token) -> io::Result<Self> {
+    pub fn new(
+        mut listener: UnixListener,
+        registry: &Registry,
+        token: Token,
+        port: u16,
+    ) -> io::Result<Self> {
         registry.register(&mut listener, token, Interest::READABLE)?;
         Ok(Self {
             listener,
@@ -86,6 +94,7 @@ impl Clients {
             callers: Callers::default(),
             unannounced: Vec::new(),
             queries: BTreeMap::new(),
+            examiner: Examiner::new(port),
             unsent_bytes: 0,
             spare_descriptor: File::open("/").ok(),
         })
@@ -387,7 +396,7 @@ impl Clients {
         {
             return Some(answer.unwrap_or_else(Reply::Denied));
         }
-        if matches!(request, Request::Query(_))
+        if matches!(request, Request::Query(_) | Request::Examine(_))
             && let Err(denial) = service.node.permit(now, who, Act::Attach)
         {
             return Some(Reply::Denied(denial));
@@ -411,6 +420,12 @@ impl Clients {
                 }
                 Err(denial) => Err(denial),
             },
+            Request::Examine(host) => {
+                let asker = (key, &client.credentials);
+                let begun = self.examiner.begin(now, service.node, asker, host);
+                client.awaiting = begun.is_ok();
+                return begun.err().map(Reply::Denied);
+            }
             Request::Bind { port, layout } => binding.bind(port, layout).map(|socket| {
                 let id = socket.id;
                 self.unannounced.push((key, socket));
@@ -469,19 +484,23 @@ impl Clients {
         }
     }
 
+    fn reply_late(&mut self, key: usize, reply: Result<Reply, Denial>, node: &mut RealNode) {
+        self.table[key].awaiting = false;
+        let reply = self.check_reply(key, clock(), node).and(reply);
+        self.flush(key, Some(&reply.unwrap_or_else(Reply::Denied)));
+        self.recount(key, node);
+        self.mark_ready(key, false);
+    }
+
     /// Tells clients what the turn has committed.
     pub fn pass_on(&mut self, node: &mut RealNode, claims: &Claims) {
         while let Some((ticket, listing)) = node.next_listing() {
             if let Some(key) = self.queries.remove(&ticket) {
-                self.table[key].awaiting = false;
-                let listing = self.check_reply(key, clock(), node).and(listing);
-                self.flush(
-                    key,
-                    Some(&listing.map_or_else(Reply::Denied, Reply::Listing)),
-                );
-                self.recount(key, node);
-                self.mark_ready(key, false);
+                self.reply_late(key, listing.map(Reply::Listing), node);
             }
+        }
+        for (key, examination) in self.examiner.take_answers(clock, node) {
+            self.reply_late(key, Ok(Reply::Examination(examination)), node);
         }
         while let Some(notice) = node.next_notice() {
             if let Some(key) = self.plain.note(notice) {

@@ -131,7 +131,8 @@ impl Daemon {
         let alarm_clock = AlarmClock::new(registry, ALARM).map_err(failed)?;
         let stopper = Stopper(Arc::new(Waker::new(registry, STOP).map_err(failed)?));
         let mailbox = Mailbox::new(config, registry, RELOAD).map_err(failed)?;
-        let clients = Clients::new(socket_path.listen()?, registry, LISTENER).map_err(failed)?;
+        let clients =
+            Clients::new(socket_path.listen()?, registry, LISTENER, config.port).map_err(failed)?;
         let keys = config.keys.as_ref().map(tracing::field::display);
         tracing::info!(%addr, keys, socket = %socket_path.path().display(), state = %state_dir.path().display(), "ready");
         let mut daemon = Self {

@@ -10,6 +10,7 @@ mod config;
 mod disposal;
 mod error;
 mod event_loop;
+mod examiner;
 mod listener;
 mod mapped_file;
 mod network;

@@ -141,6 +141,11 @@ impl Lanes {
         again
     }
 
+    /// For each port, the flows that wait for credit.
+    pub fn lines(&self) -> impl Iterator<Item = (u16, &VecDeque<FlowId>)> {
+        (self.by_port.iter()).map(|(&port, lane)| (port, &lane.blocked))
+    }
+
     /// Gives up every flow that is waiting, when the connection ends.
     pub fn release(mut self, ready: &mut VecDeque<FlowId>) {
         self.by_port

@@ -309,6 +309,10 @@ impl Sessions {
                 received_bytes: saved.received,
                 last_error: (hint.map(|fault| fault.to_string()))
                     .or_else(|| session.last_failure.as_ref().map(Failure::to_string)),
+                is_mtu_reduced: stats.is_mtu_reduced,
+                held_ports: (connection.and_then(|connection| connection.duplex.as_ref()))
+                    .map(|duplex| host.flows.held_ports(duplex.outbound.lanes.lines()))
+                    .unwrap_or_default(),
             }
         };
         (first..self.table.capacity() as u32)

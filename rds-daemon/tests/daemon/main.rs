@@ -9,6 +9,7 @@ mod datagrams;
 mod descriptor;
 mod directories;
 mod events;
+mod examination;
 mod fates;
 mod groups;
 mod keyed_transports;

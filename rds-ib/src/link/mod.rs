@@ -1,6 +1,7 @@
 //! What the soft HCA needs of a network: UDP packets in batches, and routes.
 
 mod memory;
+mod scout;
 pub(crate) mod socket;
 #[allow(unsafe_code)]
 pub(crate) mod sys;
@@ -10,6 +11,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 
 pub use memory::{MemoryLink, MemoryPacket};
+pub use scout::Scout;
 pub use udp::UdpLink;
 
 use crate::PathInfo;

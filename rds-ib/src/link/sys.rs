@@ -62,6 +62,24 @@ pub fn queued_bytes(socket: &Socket) -> io::Result<usize> {
     check(bytes)
 }
 
+/// Takes the oldest error from the queue of a socket that has `IP_RECVERR` or `IPV6_RECVERR`, and
+/// asks for no other control message.
+pub fn queued_error(socket: &Socket) -> io::Result<libc::sock_extended_err> {
+    #[repr(C)]
+    struct Report {
+        header: cmsghdr,
+        error: libc::sock_extended_err,
+        offender: sockaddr_in6,
+    }
+    // SAFETY: every field of both is an integer or a raw pointer, for which zero is valid.
+    let (mut report, mut message): (Report, libc::msghdr) = unsafe { mem::zeroed() };
+    message.msg_control = (&raw mut report).cast();
+    message.msg_controllen = size_of::<Report>() as _;
+    // SAFETY: the one pointer and length describe `report`, which is valid with any bytes.
+    let result = unsafe { libc::recvmsg(socket.as_raw_fd(), &raw mut message, libc::MSG_ERRQUEUE) };
+    check(result as c_int).map(|_| report.error)
+}
+
 /// Every address of this host's interfaces, and whether its link is up and has a carrier.
 pub fn interface_addresses() -> io::Result<Vec<(IpAddr, bool)>> {
     const WORKING: u32 = (libc::IFF_UP | libc::IFF_RUNNING) as u32;

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use rds_proto::mad::{CmBody, CmMessage, Cookie, NO_COOKIE, PortList};
 use rds_proto::roce::{CrcKey, Psn, Qpn};
 
-use super::migration::Migration;
+use super::migration::{Migration, Stage};
 use super::paths::Way;
 use super::rc::QueuePair;
 use super::secrets::Secrets;
@@ -131,6 +131,12 @@ impl Channel {
     /// What the routes allow on the path that the channel opened on.
     pub fn max_mtu(&self) -> usize {
         self.local.mtu.min(self.remote.mtu)
+    }
+
+    /// The MigReq bit of its packets.
+    #[inline]
+    pub fn mig_req(&self) -> bool {
+        (self.migration.as_ref()).is_none_or(|migration| migration.stage == Stage::Migrated)
     }
 
     pub fn migrating(&mut self) -> Option<(&mut QueuePair, &mut Migration)> {

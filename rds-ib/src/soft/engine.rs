@@ -10,7 +10,6 @@ use ringbuf::traits::Observer;
 
 use super::Resources;
 use super::cm::{Lookups, NOTICE_LIMITS, NoticeLimits};
-use super::migration::Stage;
 use super::paths::{PathCache, ReducedPaths};
 use super::rc::Failure;
 use super::table::ChannelTable;
@@ -242,10 +241,7 @@ impl Engine {
             let Some(channel) = channels.get_mut(id) else {
                 return false;
             };
-            let mig_req = channel
-                .migration
-                .as_ref()
-                .is_none_or(|migration| migration.stage == Stage::Migrated);
+            let mig_req = channel.mig_req();
             channel.touched = channel.queue_pair().is_some_and(|queue_pair| {
                 if takes_acks_along {
                     queue_pair.hurry_ack(now);

@@ -32,8 +32,8 @@ use crate::prefix::{AllowList, Screened};
 use crate::time::earlier;
 use crate::{
     AlternatePath, ChannelId, ChannelStats, Endpoint, Entropy, Event, Hca, Inquirer, KeyFault,
-    Keyring, Link, LookupData, LookupId, OpenError, PathInfo, PeerRules, PrivateData, SendStatus,
-    ServiceId, Time,
+    Keyring, Link, LookupData, LookupId, MtuProbes, OpenError, PathInfo, PeerRules, PrivateData,
+    SendStatus, ServiceId, Time,
 };
 
 /// What all queue pairs share.
@@ -392,6 +392,25 @@ impl<L: Link> Hca for SoftHca<L> {
             }),
             _ => None,
         }
+    }
+
+    fn probe_mtu(&mut self, now: Time, channel: ChannelId, mtu: u32) {
+        let engine = &mut self.engine;
+        if let Some(channel) = engine.channels.get_mut(channel) {
+            let mig_req = channel.mig_req();
+            if let Some(queue_pair) = channel.queue_pair() {
+                queue_pair.probe_mtu(now, mtu as usize, mig_req, &mut engine.resources);
+            }
+        }
+    }
+
+    fn mtu_probes(&self, channel: ChannelId) -> Option<MtuProbes> {
+        let channel = self.engine.channels.get(channel)?;
+        let State::Established(queue_pair) = &channel.state else {
+            return None;
+        };
+        let route = Path::look_up(channel.way, &self.link).route;
+        Some(queue_pair.mtu_probes(route.map_or(usize::MAX, |route| route.mtu as usize)))
     }
 
     fn key_hint(&self, channel: ChannelId) -> Option<KeyFault> {

@@ -76,6 +76,10 @@ impl Outbox {
         self.trains.is_empty()
     }
 
+    pub fn is_backed_up(&self) -> bool {
+        self.owned.len() >= MAX_BACKLOG_BYTES
+    }
+
     /// When to try again, if the link is full.
     pub fn retry_at(&self) -> Option<Time> {
         self.stall.map(|stall| stall.retry_at)
@@ -120,7 +124,7 @@ impl Outbox {
 
     /// Queues a packet that belongs to no queue pair, unless too much is waiting.
     pub fn push_copy(&mut self, to: &Way, packet: &[u8], counters: &mut Counters) {
-        if self.owned.len() < MAX_BACKLOG_BYTES {
+        if !self.is_backed_up() {
             self.push_blank(to, packet.len()).copy_from_slice(packet);
         } else {
             counters.unsent_backlog += 1;

@@ -337,6 +337,7 @@ impl Hca for TcpHca {
         let info = sys::tcp_info(&open.socket).ok()?;
         Some(ChannelStats {
             mtu: info.tcpi_pmtu,
+            is_mtu_reduced: false,
             round_trip: Duration::from_micros(info.tcpi_rtt.into()),
             window_bytes: u64::from(info.tcpi_snd_cwnd) * u64::from(info.tcpi_snd_mss),
             retransmissions: info.tcpi_total_retrans.into(),

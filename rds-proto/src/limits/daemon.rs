@@ -216,6 +216,36 @@ pub const KERNEL_CALL_BACK_TIME: Duration = Duration::from_secs(600);
 /// A kernel has one probe outstanding at most.
 pub const MAX_OWED_PROBE_ANSWERS: u32 = 16;
 
+/// Examinations of hosts that are awaited: by one user, and by all. Half are only for admins.
+pub const MAX_EXAMINATIONS_OF_USER: usize = 16;
+pub const MAX_EXAMINATIONS: usize = 64;
+
+/// Those that one user can start: a burst, then one for each interval.
+pub const EXAMINATION_BURST: u32 = 32;
+pub const EXAMINATION_INTERVAL: Duration = Duration::from_millis(100);
+
+/// The time between an examination's steps, each of which sends at most three packets to a host.
+pub const EXAMINATION_STEP_TIME: Duration = Duration::from_millis(10);
+
+/// How long it calls, which outlasts the 3 s of ARP; and how long it then tries large packets.
+pub const EXAMINATION_CALL_TIME: Duration = Duration::from_secs(4);
+pub const EXAMINATION_MEASURE_TIME: Duration = Duration::from_secs(3);
+
+/// The silence after which it asks ICMP for the reason.
+pub const SCOUT_DELAY: Duration = Duration::from_millis(500);
+
+/// The rounds of a trial, and those in which a size must be lost to be taken for too big.
+pub const MAX_TRIAL_ROUNDS: u32 = 64;
+pub const BLACK_HOLE_ROUNDS: u32 = 16;
+
+/// Other hosts' trials that are answered at a time, and for how long each.
+pub const MAX_ANSWERED_TRIALS: usize = 256;
+pub const TRIAL_ANSWER_TIME: Duration = Duration::from_secs(6);
+
+/// Of a peer's ports, how many are looked at to see whether they hold senders back, and how many are listed.
+pub const MAX_PORTS_SEARCHED: usize = 1024;
+pub const MAX_HELD_PORTS: usize = 8;
+
 /// What needs the cluster's master fails once the node has had none for this long.
 pub const MASTER_WAIT: Duration = Duration::from_secs(5);
 

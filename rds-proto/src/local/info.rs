@@ -161,6 +161,17 @@ pub struct SessionInfo {
     pub sent_bytes: u64,
     pub received_bytes: u64,
     pub last_error: Option<String>,
+    /// Packets as large as the routes allow were lost, so `mtu` is less.
+    pub is_mtu_reduced: bool,
+    /// The first few of the peer's ports for which senders here wait.
+    pub held_ports: Vec<HeldPort>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HeldPort {
+    pub port: u16,
+    /// It changes whenever the port has taken more.
+    pub mark: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bookmark, Info, Page};
+use super::{Bookmark, Examination, Info, Page};
 use crate::cluster::{Listing, Query};
 use crate::datagram::SocketId;
 
@@ -39,6 +39,8 @@ pub enum Request {
     Reset(IpAddr),
     /// Sets the level, or with none only asks for it.
     LogLevel(Option<LogLevel>),
+    /// The reply waits until the way to this host has been tried, for up to 7 s.
+    Examine(IpAddr),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,6 +71,7 @@ pub enum Reply {
     Reset(bool),
     /// The level that now holds. None if the daemon is part of a program that keeps its own log.
     LogLevel(Option<LogLevel>),
+    Examination(Examination),
 }
 
 /// Why the daemon did not do as asked.

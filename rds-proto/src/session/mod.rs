@@ -2,6 +2,7 @@
 
 mod frame;
 mod handshake;
+mod trial;
 
 pub use frame::{
     ControlFrame, DELIVERY_OVERHEAD, DataFrame, Hello, MAX_RUN_BYTES, RunHeader, RunKind,
@@ -10,3 +11,4 @@ pub use frame::{
 pub use handshake::{
     Rejection, Role, SERVICE_ID, ServiceInquiry, ServiceReply, SessionRequest, VERSION,
 };
+pub use trial::{TrialAnswer, TrialQuestion, TrialRequest};

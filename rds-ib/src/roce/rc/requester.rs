@@ -272,6 +272,7 @@ impl Requester {
     pub fn stats(&self) -> ChannelStats {
         ChannelStats {
             mtu: self.to.mtu.bytes() as u32,
+            is_mtu_reduced: false,
             round_trip: self.round_trip.smoothed,
             window_bytes: (self.window.packets() * self.to.mtu.bytes()) as u64,
             retransmissions: self.retransmissions,

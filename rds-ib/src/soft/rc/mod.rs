@@ -31,7 +31,7 @@ use crate::common::rtt::RoundTrip;
 use crate::limits::{ACK_DELAY, BLOCK_BYTES, MAX_ACK_RANGES, MAX_TRAIN_BYTES, MIN_MTU, TURN_BYTES};
 use crate::link::header_bytes;
 use crate::time::earlier;
-use crate::{ChannelId, ChannelStats, SendStatus, Time};
+use crate::{ChannelId, ChannelStats, MtuProbes, SendStatus, Time};
 
 /// What the handshake settled.
 #[derive(Clone, Copy, Debug)]
@@ -84,6 +84,8 @@ pub struct QueuePair {
     sender: Sender,
     receiver: Receiver,
     mtu: MtuSearch,
+    /// The largest MTU probe that has arrived.
+    largest_probe_bytes: usize,
     ping_due: bool,
     migrations: u64,
 }
@@ -113,6 +115,7 @@ impl QueuePair {
             trailer,
             receiver: Receiver::new(parameters.receive_psn),
             mtu,
+            largest_probe_bytes: 0,
             ping_due: false,
             migrations: 0,
         }
@@ -147,6 +150,7 @@ impl QueuePair {
         }
         if extension.mtu_probe {
             self.receiver.on_mtu_probe(packet.packet_bytes);
+            self.largest_probe_bytes = self.largest_probe_bytes.max(packet.packet_bytes);
         }
         if packet.message.is_some() || bth.ack_request {
             self.receiver
@@ -349,9 +353,38 @@ impl QueuePair {
         self.mtu.packet_bytes() + header_bytes(self.way.remote.ip())
     }
 
+    /// The size of the IP packet that holds a packet of `bytes`.
+    fn ip_bytes(&self, bytes: usize) -> u32 {
+        (bytes + header_bytes(self.way.remote.ip())) as u32
+    }
+
+    /// The largest packet that fits `mtu`, within what the channel can have.
+    fn probe_bytes(&self, mtu: usize) -> usize {
+        payload_bytes(self.way, mtu.max(MIN_MTU)).min(self.mtu.ceiling())
+    }
+
+    /// A probe for the consumer, of which the channel's own search takes no notice.
+    pub fn probe_mtu(&mut self, now: Time, mtu: usize, mig_req: bool, resources: &mut Resources) {
+        if !resources.outbox.is_backed_up() {
+            resources.counters.mtu_probes_sent += 1;
+            self.acknowledge(now, false, mig_req, Some(self.probe_bytes(mtu)), resources);
+        }
+    }
+
+    pub fn mtu_probes(&self, route_mtu: usize) -> MtuProbes {
+        MtuProbes {
+            route_mtu: self.ip_bytes(self.probe_bytes(route_mtu)),
+            largest_received: match self.largest_probe_bytes {
+                0 => 0,
+                bytes => self.ip_bytes(bytes),
+            },
+        }
+    }
+
     pub fn stats(&self) -> ChannelStats {
         ChannelStats {
             mtu: self.mtu() as u32,
+            is_mtu_reduced: self.mtu.packet_bytes() < self.mtu.ceiling(),
             round_trip: self.sender.rtt().smoothed,
             window_bytes: self.sender.window_bytes() as u64,
             retransmissions: self.sender.retransmissions(),

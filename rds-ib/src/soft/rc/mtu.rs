@@ -38,6 +38,10 @@ impl MtuSearch {
         self.confirmed
     }
 
+    pub fn ceiling(&self) -> usize {
+        self.ceiling
+    }
+
     /// The ceiling first, since most paths that shrink recover whole; then by halves.
     fn candidate(&self) -> Option<usize> {
         match self.too_big {

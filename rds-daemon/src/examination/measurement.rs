@@ -1,0 +1,121 @@
+//! The second stage of a trial: rounds of question and answer, which find out whether large packets
+//! pass. Where the carrier has MTU probes, some go ahead of each message. Elsewhere the second round
+//! is itself large.
+
+use rds_ib::{ChannelId, CloseReason, Hca, Time};
+use rds_proto::codec::Field;
+use rds_proto::local::{Contact, Obstacle, PacketSizes};
+use rds_proto::session::{TrialAnswer, TrialQuestion};
+
+use super::size_search::SizeSearch;
+use super::{Outcome, contact, send, send_probes};
+use crate::limits::{EXAMINATION_MEASURE_TIME, MAX_TRIAL_ROUNDS};
+
+#[derive(Debug)]
+pub(super) struct Measurement {
+    pub channel: ChannelId,
+    deadline: Time,
+    awaits_answer: bool,
+    answer: Option<TrialAnswer>,
+    rounds: u32,
+    outward: SizeSearch,
+    inward: SizeSearch,
+    /// The outcome if nothing more is heard.
+    so_far: Option<Contact>,
+    closed: Option<CloseReason>,
+}
+
+impl Measurement {
+    pub fn new(now: Time, channel: ChannelId) -> Self {
+        Self {
+            channel,
+            deadline: now + EXAMINATION_MEASURE_TIME,
+            awaits_answer: false,
+            answer: None,
+            rounds: 0,
+            outward: SizeSearch::default(),
+            inward: SizeSearch::default(),
+            so_far: None,
+            closed: None,
+        }
+    }
+
+    pub fn on_message(&mut self, message: &[u8]) {
+        if self.awaits_answer {
+            self.answer = TrialAnswer::from_bytes(message).ok();
+        }
+    }
+
+    pub fn on_closed(&mut self, reason: CloseReason) {
+        self.closed = Some(reason);
+    }
+
+    pub fn step(&mut self, now: Time, hca: &mut impl Hca) -> Option<Outcome> {
+        match self.closed {
+            Some(CloseReason::RetriesExceeded) => return Some(self.give_up()),
+            Some(reason) => return Some(Err(Obstacle::Other(reason.to_string()))),
+            None => {}
+        }
+        if let Some(answer) = self.answer.take() {
+            (self.awaits_answer, self.rounds) = (false, self.rounds + 1);
+            let (packets, is_final) = self.judge(hca, answer);
+            self.so_far = Some(contact(hca, self.channel, packets));
+            if is_final || self.rounds >= MAX_TRIAL_ROUNDS {
+                return self.so_far.map(Ok);
+            }
+        }
+        if now >= self.deadline {
+            return Some(self.give_up());
+        }
+        if !self.awaits_answer {
+            self.ask(now, hca);
+        }
+        None
+    }
+
+    fn ask(&mut self, now: Time, hca: &mut impl Hca) {
+        let so_far = self.so_far.map(|contact| contact.packets);
+        let question = TrialQuestion {
+            probe_mtu: self.inward.candidate().unwrap_or(0),
+            padded: matches!(so_far, Some(PacketSizes::Stalled { .. })),
+        };
+        self.awaits_answer = send(hca, now, self.channel, &question, question.padded);
+        if self.awaits_answer {
+            let mtu = self.outward.candidate().unwrap_or(0);
+            send_probes(hca, now, self.channel, mtu);
+        }
+    }
+
+    /// What the rounds so far show, and whether more would add nothing.
+    fn judge(&mut self, hca: &impl Hca, answer: TrialAnswer) -> (PacketSizes, bool) {
+        let Some(probes) = hca.mtu_probes(self.channel) else {
+            let mtu = hca.channel_stats(self.channel).unwrap_or_default().mtu;
+            return match self.rounds {
+                1 => (PacketSizes::Stalled { route_mtu: mtu }, false),
+                _ => (PacketSizes::Whole { mtu }, true),
+            };
+        };
+        // A session starts with the smaller of the two.
+        let route_mtu = probes.route_mtu.min(answer.route_mtu);
+        self.outward.note_round(answer.largest_received, route_mtu);
+        self.inward.note_round(probes.largest_received, route_mtu);
+        let searches = [&self.outward, &self.inward];
+        let packets = if searches.iter().all(|search| search.is_whole()) {
+            PacketSizes::Whole { mtu: route_mtu }
+        } else if searches.iter().any(|search| search.is_cut()) {
+            PacketSizes::Cut {
+                route_mtu,
+                outward: self.outward.largest_passed(),
+                inward: self.inward.largest_passed(),
+            }
+        } else {
+            PacketSizes::Untested
+        };
+        (packets, searches.iter().all(|search| search.is_over()))
+    }
+
+    fn give_up(&self) -> Outcome {
+        let silence = || Obstacle::Other("it took the call, then said nothing".into());
+        self.so_far.ok_or_else(silence)
+    }
+}
