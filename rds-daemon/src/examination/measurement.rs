@@ -2,6 +2,8 @@
 //! pass. Where the carrier has MTU probes, some go ahead of each message. Elsewhere the second round
 //! is itself large.
 
+use std::time::Duration;
+
 use rds_ib::{ChannelId, CloseReason, Hca, Time};
 use rds_proto::codec::Field;
 use rds_proto::local::{Contact, Obstacle, PacketSizes};
@@ -9,12 +11,13 @@ use rds_proto::session::{TrialAnswer, TrialQuestion};
 
 use super::size_search::SizeSearch;
 use super::{Outcome, contact, send, send_probes};
-use crate::limits::{EXAMINATION_MEASURE_TIME, MAX_TRIAL_ROUNDS};
+use crate::limits::{EXAMINATION_MEASURE_TIME, MAX_TRIAL_ROUNDS, STALL_ROUND_TRIPS, STALL_TIME};
 
 #[derive(Debug)]
 pub(super) struct Measurement {
     pub channel: ChannelId,
     deadline: Time,
+    asked_at: Time,
     awaits_answer: bool,
     answer: Option<TrialAnswer>,
     rounds: u32,
@@ -30,6 +33,7 @@ impl Measurement {
         Self {
             channel,
             deadline: now + EXAMINATION_MEASURE_TIME,
+            asked_at: now,
             awaits_answer: false,
             answer: None,
             rounds: 0,
@@ -52,7 +56,7 @@ impl Measurement {
 
     pub fn step(&mut self, now: Time, hca: &mut impl Hca) -> Option<Outcome> {
         match self.closed {
-            Some(CloseReason::RetriesExceeded) => return Some(self.give_up()),
+            Some(CloseReason::RetriesExceeded) => return Some(self.give_up(now)),
             Some(reason) => return Some(Err(Obstacle::Other(reason.to_string()))),
             None => {}
         }
@@ -65,7 +69,7 @@ impl Measurement {
             }
         }
         if now >= self.deadline {
-            return Some(self.give_up());
+            return Some(self.give_up(now));
         }
         if !self.awaits_answer {
             self.ask(now, hca);
@@ -80,6 +84,7 @@ impl Measurement {
             padded: matches!(so_far, Some(PacketSizes::Stalled { .. })),
         };
         self.awaits_answer = send(hca, now, self.channel, &question, question.padded);
+        self.asked_at = now;
         if self.awaits_answer {
             let mtu = self.outward.candidate().unwrap_or(0);
             send_probes(hca, now, self.channel, mtu);
@@ -114,8 +119,16 @@ impl Measurement {
         (packets, searches.iter().all(|search| search.is_over()))
     }
 
-    fn give_up(&self) -> Outcome {
+    fn give_up(&self, now: Time) -> Outcome {
         let silence = || Obstacle::Other("it took the call, then said nothing".into());
-        self.so_far.ok_or_else(silence)
+        let mut contact = self.so_far.ok_or_else(silence)?;
+        // On a long or lossy path, the large message may only be late.
+        let round_trips = Duration::from_micros(contact.round_trip_us) * STALL_ROUND_TRIPS;
+        if matches!(contact.packets, PacketSizes::Stalled { .. })
+            && now - self.asked_at < round_trips.max(STALL_TIME)
+        {
+            contact.packets = PacketSizes::Untested;
+        }
+        Ok(contact)
     }
 }

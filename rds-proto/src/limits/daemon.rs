@@ -238,6 +238,10 @@ pub const SCOUT_DELAY: Duration = Duration::from_millis(500);
 pub const MAX_TRIAL_ROUNDS: u32 = 64;
 pub const BLACK_HOLE_ROUNDS: u32 = 16;
 
+/// Where there are no MTU probes, a large message is taken for lost only after both of these.
+pub const STALL_TIME: Duration = Duration::from_millis(2500);
+pub const STALL_ROUND_TRIPS: u32 = 10;
+
 /// Other hosts' trials that are answered at a time, and for how long each.
 pub const MAX_ANSWERED_TRIALS: usize = 256;
 pub const TRIAL_ANSWER_TIME: Duration = Duration::from_secs(6);

@@ -96,14 +96,15 @@ fn closed_port_while_a_session_uses_up_its_icmp() {
 
 fn host_that_is_not_there() {
     let mut network = Network::new(Family::V4);
-    let ([a], gone) = (network.start_nodes(), network.add_host());
+    let ([a], gone, beyond) = (
+        network.start_nodes(),
+        network.add_host(),
+        network.add_host(),
+    );
     gone.ip(&format!("link set {} down", Host::INTERFACE));
     Diagnosis::of_way(&a, gone.addr).is_fault("host_unreachable", "is down");
     a.host().ip(&format!("route flush dev {}", Host::INTERFACE));
-    wait_until("the route is forgotten", || {
-        let diagnosis = Diagnosis::of_way(&a, "10.77.0.3");
-        diagnosis.check("peer")["cause"] == "no_route"
-    });
+    Diagnosis::of_way(&a, beyond.addr).is_fault("no_route", "has no route");
 }
 
 fn name_server_that_is_silent() {
