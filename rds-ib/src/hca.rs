@@ -7,6 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use rds_proto::cluster::PathEntry;
+use rds_proto::local::PathEnds;
 use rds_proto::mad::RejectReason;
 
 use crate::soft::Addressing;
@@ -195,6 +196,7 @@ pub enum SendStatus {
 /// A channel's figures, for operators.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ChannelStats {
+    pub path: Option<PathEnds>,
     pub mtu: u32,
     /// The two hosts' routes allow more than that.
     pub is_mtu_reduced: bool,

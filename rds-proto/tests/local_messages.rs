@@ -11,8 +11,8 @@ use proptest::sample::{Index, select};
 use rds_proto::datagram::SocketId;
 use rds_proto::local::{
     Counter, Denial, FrameError, FrameHeader, FrameKind, HeldPort, Info, MAX_REPLY_BYTES,
-    MAX_REQUEST_BYTES, Reply, Request, SessionInfo, SessionState, SocketInfo, UserInfo, WAKE_FRAME,
-    decode_body, encode_frame,
+    MAX_REQUEST_BYTES, PathEnds, Reply, Request, SessionInfo, SessionState, SocketInfo, UserInfo,
+    WAKE_FRAME, decode_body, encode_frame,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -51,6 +51,7 @@ prop_compose! {
         ]),
         [connections, round_trip_us, window_bytes, retransmissions] in any::<[u64; 4]>(),
         (queued_bytes, sent_bytes, received_bytes) in (numbers(), numbers(), numbers()),
+        path in proptest::option::of((ips(), ips())),
         last_error in proptest::option::of(texts()),
         (is_mtu_reduced, held) in (any::<bool>(), vec(any::<(u16, u64)>(), 0..3)),
     ) -> SessionInfo {
@@ -58,6 +59,7 @@ prop_compose! {
         SessionInfo {
             peer, state, transport, key, connections, mtu, round_trip_us, window_bytes, retransmissions,
             queued_bytes, sent_bytes, received_bytes, last_error, is_mtu_reduced, held_ports,
+            path: path.map(|(local, remote)| PathEnds { local, remote }),
         }
     }
 }

@@ -302,6 +302,7 @@ impl Kernels {
                 transport: self.rules.transport(peer).to_string(),
                 key: None,
                 connections: kernel.connections,
+                path: stats.path,
                 mtu: stats.mtu,
                 round_trip_us: stats.round_trip.as_micros() as u64,
                 window_bytes: stats.window_bytes,

@@ -300,6 +300,7 @@ impl Sessions {
                 transport: rules.transport(saved.peer).to_string(),
                 key: stats.key.map(|key| key.0),
                 connections: session.connections,
+                path: stats.path,
                 mtu: stats.mtu,
                 round_trip_us: stats.round_trip.as_micros() as u64,
                 window_bytes: stats.window_bytes,

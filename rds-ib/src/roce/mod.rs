@@ -14,6 +14,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use rds_proto::cluster::PathEntry;
+use rds_proto::local::PathEnds;
 use rds_proto::roce::UDP_PORT;
 
 use self::channel::State;
@@ -279,8 +280,15 @@ impl<L: Link> Hca for RoceHca<L> {
     }
 
     fn channel_stats(&self, channel: ChannelId) -> Option<ChannelStats> {
-        match &self.engine.table.get(channel)?.state {
-            State::Established(queue_pair) => Some(queue_pair.requester.stats()),
+        let channel = self.engine.table.get(channel)?;
+        match &channel.state {
+            State::Established(queue_pair) => Some(ChannelStats {
+                path: Some(PathEnds {
+                    local: self.engine.local,
+                    remote: channel.peer,
+                }),
+                ..queue_pair.requester.stats()
+            }),
             _ => None,
         }
     }

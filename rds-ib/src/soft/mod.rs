@@ -17,6 +17,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use rds_proto::cluster::{MAX_PORTS, PathEntry};
+use rds_proto::local::PathEnds;
 
 use self::channel::State;
 use self::counters::{Counters, DropReason};
@@ -387,6 +388,10 @@ impl<L: Link> Hca for SoftHca<L> {
         let channel = self.engine.channels.get(channel)?;
         match &channel.state {
             State::Established(queue_pair) => Some(ChannelStats {
+                path: Some(PathEnds {
+                    local: self.engine.paths.local_address(channel.way),
+                    remote: channel.way.remote.ip(),
+                }),
                 key: channel.key(),
                 ..queue_pair.stats()
             }),

@@ -25,6 +25,7 @@ use std::{fmt, io};
 
 use mio::{Events, Poll};
 use rds_proto::cluster::PathEntry;
+use rds_proto::local::PathEnds;
 
 use self::connection::{Spares, State, Table};
 use self::counters::Counters;
@@ -336,6 +337,10 @@ impl Hca for TcpHca {
         let open = (self.table.all.get(&channel)).filter(|known| known.state == State::Open)?;
         let info = sys::tcp_info(&open.socket).ok()?;
         Some(ChannelStats {
+            path: Some(PathEnds {
+                local: self.local.ip(),
+                remote: open.peer,
+            }),
             mtu: info.tcpi_pmtu,
             is_mtu_reduced: false,
             round_trip: Duration::from_micros(info.tcpi_rtt.into()),

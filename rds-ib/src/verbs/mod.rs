@@ -20,6 +20,7 @@ use std::{fmt, io};
 use hashbrown::HashMap;
 use mio::{Events, Poll};
 use rds_proto::cluster::PathEntry;
+use rds_proto::local::PathEnds;
 
 use self::attachment::{Attachment, Readiness};
 use self::channel::{Channel, Stage};
@@ -300,6 +301,10 @@ impl Hca for VerbsHca {
     fn channel_stats(&self, channel: ChannelId) -> Option<ChannelStats> {
         let open = (self.channels.get(&channel)).filter(|known| known.stage == Stage::Open)?;
         Some(ChannelStats {
+            path: Some(PathEnds {
+                local: self.local,
+                remote: open.peer,
+            }),
             mtu: self.route(open.peer).map_or(0, |route| route.mtu),
             window_bytes: (VERBS_SEND_DEPTH * RDMA_MESSAGE_BYTES) as u64,
             ..ChannelStats::default()

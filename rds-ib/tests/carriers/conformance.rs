@@ -28,6 +28,8 @@ fn a_request_is_told_whole_and_established_only_once_confirmed(start: Start) {
     assert_eq!(next(hosts, 1), Seen::Established(far));
     assert!(hosts[0].hca.channel_stats(near).unwrap().mtu >= 1280);
     let peer = hosts[1].ip;
+    let ends = hosts[0].hca.channel_stats(near).unwrap().path.unwrap();
+    assert_eq!((ends.local, ends.remote), (hosts[0].ip, peer));
     let paths = hosts[0].hca.paths(peer, Some(near));
     assert!(matches!(paths[..], [path] if path.active && path.remote == peer));
 }

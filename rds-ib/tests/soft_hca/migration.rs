@@ -38,6 +38,9 @@ impl Network {
         let paths = self.hosts[host].hca.paths(peer, Some(channel));
         let active = paths.iter().find(|path| path.active).expect("it is open");
         let armed = paths.iter().find(|path| path.armed);
+        let stats = self.hosts[host].hca.channel_stats(channel).unwrap();
+        let ends = stats.path.map(|ends| (ends.local, ends.remote));
+        assert_eq!(ends, Some((active.local, active.remote)));
         (
             network_of(active.remote),
             armed.map(|path| network_of(path.remote)),

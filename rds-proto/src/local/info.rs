@@ -141,6 +141,13 @@ pub enum SessionState {
     Down,
 }
 
+/// One of this host's addresses, and one of a peer's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PathEnds {
+    pub local: IpAddr,
+    pub remote: IpAddr,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SessionInfo {
     pub peer: IpAddr,
@@ -151,6 +158,8 @@ pub struct SessionInfo {
     pub key: Option<u32>,
     /// How many times its channels have come up.
     pub connections: u64,
+    /// The addresses that the present data channel uses.
+    pub path: Option<PathEnds>,
     /// The next four are those of the present data channel, or zero.
     pub mtu: u32,
     pub round_trip_us: u64,

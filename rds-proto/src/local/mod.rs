@@ -14,7 +14,7 @@ pub use frame::{
     decode_body, encode_frame,
 };
 pub use info::{
-    Bookmark, Counter, HeldPort, Info, Page, SessionInfo, SessionState, SocketBuffers, SocketInfo,
-    UserInfo,
+    Bookmark, Counter, HeldPort, Info, Page, PathEnds, SessionInfo, SessionState, SocketBuffers,
+    SocketInfo, UserInfo,
 };
 pub use message::{Denial, LogLevel, Reply, Request};

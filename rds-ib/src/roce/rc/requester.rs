@@ -276,8 +276,7 @@ impl Requester {
             round_trip: self.round_trip.smoothed,
             window_bytes: (self.window.packets() * self.to.mtu.bytes()) as u64,
             retransmissions: self.retransmissions,
-            migrations: 0,
-            key: None,
+            ..ChannelStats::default()
         }
     }
 

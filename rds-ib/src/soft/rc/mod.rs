@@ -389,7 +389,7 @@ impl QueuePair {
             window_bytes: self.sender.window_bytes() as u64,
             retransmissions: self.sender.retransmissions(),
             migrations: self.migrations,
-            key: None,
+            ..ChannelStats::default()
         }
     }
 

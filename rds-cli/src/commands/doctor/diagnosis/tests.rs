@@ -44,6 +44,7 @@ fn session(state: SessionState, queued_bytes: u64) -> SessionInfo {
         transport: "udp".into(),
         key: None,
         connections: 1,
+        path: None,
         mtu: 0,
         round_trip_us: 0,
         window_bytes: 0,
