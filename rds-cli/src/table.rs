@@ -25,6 +25,19 @@ pub fn table<const N: usize>(
     Some(String::from_utf8_lossy(&aligned).into_owned())
 }
 
+/// The indices of the columns that fit in `room`, given each one's width with its gap, and its rank.
+/// Those of the highest rank are left out first, together, and those of rank 0 never.
+pub fn fitting(columns: &[(usize, u8)], room: usize) -> Vec<usize> {
+    let mut kept = Vec::from_iter(0..columns.len());
+    while kept.iter().map(|&index| columns[index].0).sum::<usize>() > room {
+        match kept.iter().map(|&index| columns[index].1).max() {
+            Some(highest @ 1..) => kept.retain(|&index| columns[index].1 != highest),
+            _ => break,
+        }
+    }
+    kept
+}
+
 pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or("-".into(), |value| value.to_string())
 }

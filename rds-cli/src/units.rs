@@ -42,6 +42,44 @@ pub fn bytes(count: u64) -> String {
         .replace(".0 ", " ")
 }
 
+/// `999 B`, `1.5 KiB`, `112 MiB`: at most seven characters, for a figure that keeps changing.
+pub fn rough_bytes(count: f64) -> String {
+    let units = [" B", " KiB", " MiB", " GiB", " TiB", " PiB", " EiB"];
+    rough(count.round(), 1024.0, &units)
+}
+
+/// `0.5`, `999`, `1.5k`, `12M`.
+pub fn rough_count(count: f64) -> String {
+    rough(count, 1000.0, &["", "k", "M", "G", "T", "P", "E"])
+}
+
+/// `84 µs`, `1.5 ms`, `12 s`.
+pub fn rough_micros(micros: f64) -> String {
+    rough(micros.round(), 1000.0, &[" µs", " ms", " s"])
+}
+
+fn rough(mut value: f64, step: f64, units: &[&str]) -> String {
+    let mut unit = 0;
+    while value >= 999.5 && unit + 1 < units.len() {
+        value /= step;
+        unit += 1;
+    }
+    let tenths = (value * 10.0).round();
+    let decimals = usize::from(tenths < 100.0 && (unit > 0 || tenths % 10.0 != 0.0));
+    format!("{value:.decimals$}{}", units[unit])
+}
+
+/// `42s`, `3h 12m`, `200d 4h`.
+pub fn age(seconds: u64) -> String {
+    let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / 86_400);
+    match seconds {
+        ..60 => format!("{seconds}s"),
+        60..3600 => format!("{minutes}m {}s", seconds % 60),
+        3600..86_400 => format!("{hours}h {}m", minutes % 60),
+        _ => format!("{days}d {}h", hours % 24),
+    }
+}
+
 /// `1 datagram`, `1,024 datagrams`.
 pub fn counted(count: u64, noun: &str) -> String {
     let plural = if count == 1 { "" } else { "s" };
@@ -97,6 +135,23 @@ mod tests {
         for bad in ["", "-1", "1048577", "2MiB", "big"] {
             assert!(parse_datagram_size(bad).is_err(), "{bad:?} was accepted");
         }
+    }
+
+    #[test]
+    fn rough_figures_never_have_four_digits() {
+        assert_eq!(
+            [0.0, 999.0, 1000.0, 10_235.0, 1_048_000.0, 117e6].map(rough_bytes),
+            ["0 B", "999 B", "1.0 KiB", "10 KiB", "1.0 MiB", "112 MiB"]
+        );
+        assert_eq!(
+            [0.0, 0.5, 0.998, 12.4, 999.6, 2.5e6].map(rough_count),
+            ["0", "0.5", "1", "12", "1.0k", "2.5M"]
+        );
+        assert_eq!([84.0, 1500.0].map(rough_micros), ["84 µs", "1.5 ms"]);
+        assert_eq!(
+            [59, 61, 11_520, 90_000].map(age),
+            ["59s", "1m 1s", "3h 12m", "1d 1h"]
+        );
     }
 
     #[test]

@@ -13,6 +13,7 @@ mod ping;
 mod recv;
 mod send;
 mod session_trouble;
+mod top;
 mod watch;
 
 use std::path::PathBuf;
@@ -55,10 +56,12 @@ enum Command {
     Recv(recv::Args),
     /// Time round trips to another host's daemon
     Ping(ping::Args),
-    /// Show the daemon's sockets, sessions, users and counters
+    /// Show the daemon's sockets, sessions, users, counters and drops
     Info(info::Args),
     /// Say what is wrong with this host, or with the way to another, and how to cure it
     Doctor(doctor::Args),
+    /// Watch peers and sockets live, with graphs of rates and round trips
+    Top(top::Args),
     /// List the cluster's hosts
     Nodes(cluster::NodesArgs),
     /// List the ways from this host to another, and which is in use
@@ -97,6 +100,7 @@ impl Cli {
             Command::Ping(args) => ping::run(args, globals),
             Command::Info(args) => info::run(args, globals),
             Command::Doctor(args) => doctor::run(args, globals),
+            Command::Top(args) => top::run(args, globals),
             Command::Nodes(args) => cluster::nodes(args, globals),
             Command::Paths(args) => cluster::paths(args, globals),
             Command::Services => cluster::services(globals),

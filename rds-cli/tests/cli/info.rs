@@ -1,12 +1,14 @@
+use std::net::UdpSocket;
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use system_tests::{Process, run};
+use system_tests::{Node, Process, random_loopback, run, wait_until};
 
-use crate::{binaries, node};
+use crate::terminal::Terminal;
+use crate::{assert_reaches, binaries, bind, cli, node};
 
-fn keys(object: &Value) -> String {
+pub fn keys(object: &Value) -> String {
     let keys: Vec<_> = object
         .as_object()
         .unwrap()
@@ -26,8 +28,8 @@ fn json_has_the_documented_fields() {
     let info = b.info();
     assert_eq!(
         keys(&info),
-        "addr counters hidden_sockets incarnation keys port sessions sockets store_capacity_bytes \
-         store_used_bytes users version"
+        "addr cluster counters hidden_sockets incarnation keys master port sessions sockets \
+         store_capacity_bytes store_used_bytes uptime_secs users version why_masterless"
     );
     assert_eq!(
         (&info["addr"], &info["port"]),
@@ -38,8 +40,8 @@ fn json_has_the_documented_fields() {
     let socket = &topic("sockets")[0];
     assert_eq!(
         keys(socket),
-        "datagrams_received datagrams_sent pid port process receive_queue_bytes \
-         send_queue_bytes state uid"
+        "datagrams_received datagrams_sent id pid port process receive_buffer_bytes \
+         receive_queue_bytes received_bytes send_queue_bytes sent_bytes state uid user"
     );
     assert_eq!(
         (&socket["port"], &socket["pid"]),
@@ -53,8 +55,12 @@ fn json_has_the_documented_fields() {
     let session = &topic("sessions")[0];
     assert_eq!(
         keys(session),
-        "connections key last_error mtu peer queued_bytes received_bytes retransmissions rtt_us \
-         sent_bytes state transport window_bytes"
+        "connections held_ports key last_error mtu path peer queued_bytes received_bytes \
+         retransmissions rtt_us sent_bytes state transport window_bytes"
+    );
+    assert_eq!(
+        session["path"],
+        json!({"local": b.addr(), "remote": a.addr(), "alternate": false})
     );
     assert_eq!(
         (&session["peer"], &session["state"]),
@@ -65,7 +71,7 @@ fn json_has_the_documented_fields() {
     assert_eq!(
         keys(user),
         "memory_bytes memory_quota_bytes queue_quota_bytes receiving_bytes sending_bytes \
-         socket_quota sockets uid waiting"
+         socket_quota sockets uid user waiting"
     );
     assert_eq!(
         (&user["uid"], &user["socket_quota"]),
@@ -89,7 +95,7 @@ fn text_has_a_table_for_each_topic_or_says_why_not() {
     let show = |args| run(&mut b.cli(args)).succeeds().text();
     assert_eq!(show(&["info", "sockets"]), "No port is bound.\n");
     assert!(show(&["info", "sessions"]).starts_with("No session"));
-    assert!(show(&["info", "users"]).starts_with("UID  "));
+    assert!(show(&["info", "users"]).starts_with("USER  "));
     assert!(show(&["info", "counters"]).starts_with("COUNTER  "));
 
     let _recv = b.listen(&["recv", "4000"]);
@@ -120,4 +126,116 @@ fn name_of_a_process_cannot_steer_the_terminal() {
     let table = run(&mut a.cli(&["info", "sockets"])).succeeds().text();
     assert!(table.ends_with("odd\\x1b[2J\\x09name\n"), "{table:?}");
     assert_eq!(a.info()["sockets"][0]["process"], "odd\x1b[2J\tname");
+}
+
+#[test]
+fn filters_narrow_a_topic_or_say_why_nothing_is_left() {
+    let (a, b) = (node(), node());
+    let recv = a.listen(&["recv", "4000"]);
+    let _sockets = [4001, 5000].map(|port| bind(&a, port));
+    let pid = recv.pid().to_string();
+    let id = |option| run(Command::new("id").arg(option)).text().trim().to_owned();
+    let user = Some(id("-un"))
+        .filter(|name| !name.is_empty())
+        .unwrap_or_else(|| id("-u"));
+    let info = |args: &[&str]| run(a.cli(&["info"]).args(args)).succeeds();
+    let rows = |field: &str, args: &[&str]| {
+        let rows = info(&[args, &["--json"]].concat()).json();
+        Value::from_iter(
+            rows.as_array()
+                .unwrap()
+                .iter()
+                .map(|row| row[field].clone()),
+        )
+    };
+    for (args, ports) in [
+        (&["--port", "4000-4999"][..], &[4000, 4001][..]),
+        (&["sockets", "--port", "4001,5000"], &[4001, 5000]),
+        (&["--pid", &pid], &[4000]),
+        (&["--pid", &pid, "--port", "5000"], &[]),
+        (&["--user", &user, "--state", "OPEN"], &[4000, 4001, 5000]),
+        (&["--user", "4000000"], &[]),
+        (&["--state", "congested"], &[]),
+    ] {
+        assert_eq!(rows("port", args), json!(ports), "{args:?}");
+    }
+    assert_eq!(
+        info(&["--port", "9"]).text(),
+        "No match for --port among 3 sockets: `rds-cli info sockets` lists them all.\n"
+    );
+
+    assert_reaches(&a, &b);
+    assert_eq!(
+        rows("peer", &["--peer", "127.0.0.0/8", "--state", "up"]),
+        json!([b.addr()])
+    );
+    assert_eq!(rows("peer", &["--peer", "::1"]), json!([]));
+    info(&["--state", "down", "--json"]).says(&["No match for --state down among 1 session"]);
+    assert_eq!(
+        info(&["--name", "Datagrams-A", "--nonzero", "--json"]).json(),
+        json!({"datagrams_accepted": 1})
+    );
+}
+
+#[test]
+fn filter_that_does_not_fit_is_wrong_usage() {
+    for (args, complaint) in [
+        (
+            &["sessions", "--port", "1"][..],
+            "--port does not apply to sessions",
+        ),
+        (
+            &["sockets", "--state", "down"],
+            "--state down does not apply to sockets",
+        ),
+        (
+            &["--pid", "1", "--nonzero"],
+            "--nonzero does not apply to sockets",
+        ),
+        (&["--port", "5-4"], "rising range"),
+        (&["--user", "no such name"], "no such user"),
+    ] {
+        run(cli(&["info"]).args(args)).exits(2).says(&[complaint]);
+    }
+}
+
+#[test]
+fn every_drop_has_its_reason_and_the_commonest_is_first() {
+    let a = Node::on_loopback(&binaries(), random_loopback(), &["--peer", "127.0.0.9=tcp"]);
+    let stray = UdpSocket::bind("127.0.0.1:0").unwrap();
+    stray.send_to(b"?", (a.addr(), 16385)).unwrap();
+    wait_until("it is dropped", || a.counter("dropped_malformed") == 1);
+    let table = run(&mut a.cli(&["info", "drops"])).succeeds().text();
+    assert!(
+        table
+            .lines()
+            .nth(1)
+            .unwrap()
+            .starts_with("dropped_malformed "),
+        "{table}"
+    );
+    assert!(
+        table.contains("tcp_bad_tags") && !table.contains(" -\n"),
+        "{table}"
+    );
+    let counted = run(&mut a.cli(&["info", "drops", "--nonzero", "--json"])).json();
+    assert_eq!(counted, json!({"dropped_malformed": 1}));
+}
+
+#[test]
+fn tables_keep_to_the_terminal_unless_told_to_be_wide() {
+    let (a, b) = (node(), node());
+    let _recv = a.listen(&["recv", "4000"]);
+    assert_reaches(&a, &b);
+    let widest = |args: &[&str]| {
+        let mut info = Terminal::run(&a.cli(args));
+        assert_eq!(info.exit_code(), Some(0));
+        info.shown()
+            .lines()
+            .map(|line| line.chars().count())
+            .max()
+            .unwrap()
+    };
+    assert!(widest(&["info"]) <= 80 && widest(&["info", "drops"]) <= 80);
+    assert!(widest(&["info", "--wide"]) > 80);
 }

@@ -19,6 +19,8 @@ mod recv;
 mod restart;
 mod send;
 mod services;
+mod terminal;
+mod top;
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;

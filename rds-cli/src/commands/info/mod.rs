@@ -1,26 +1,42 @@
 //! `rds-cli info`: the daemon's state, as tables or JSON.
 
-mod view;
+pub mod drops;
+mod filter;
+mod grid;
+pub mod owners;
+#[cfg(test)]
+pub mod samples;
+mod tables;
+pub mod view;
 
-use std::time::Duration;
+use std::{fmt, io};
 
-use rds_sock::DaemonClient;
+use clap::ValueEnum;
 
-use self::view::{Node, Session, User};
+use self::filter::Filter;
+use self::owners::Owners;
+use self::view::Node;
 use super::Globals;
 use crate::failure::Result;
 use crate::output::{Format, notice, print_line};
-use crate::table::{or_dash, table};
-use crate::text::{json, printable};
-use crate::units::{Micros, bytes, grouped};
+use crate::text::json;
+use crate::units::{counted, grouped};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Show only this [default: everything but the counters that are zero]
+    /// Show only this [default: what the filters are about, else all but the counters that are zero]
+    #[arg(ignore_case = true)]
     topic: Option<Topic>,
+
+    /// Show every column, even if the terminal is too narrow for them
+    #[arg(short, long)]
+    wide: bool,
+
+    #[command(flatten)]
+    filter: Filter,
 }
 
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Topic {
     /// The bound ports, their owners and their queues
     Sockets,
@@ -30,56 +46,108 @@ enum Topic {
     Users,
     /// Every counter
     Counters,
+    /// Every reason for which a packet is dropped, the commonest first
+    Drops,
 }
 
 pub fn run(args: Args, globals: &Globals) -> Result<()> {
-    let node = Node::from(DaemonClient::connect(globals.socket.as_deref())?.info()?);
-    print_line(match (globals.format(), args.topic) {
-        (Format::Json, None) => json(&node),
-        (Format::Json, Some(Topic::Sockets)) => {
-            hidden(&node).into_iter().for_each(notice);
-            json(&node.sockets)
+    let topic = args.filter.topic(args.topic)?;
+    let info = globals.daemon()?.info()?;
+    let mut node = Node::new(info, &mut Owners::default());
+    let room = terminal_width().filter(|_| !args.wide);
+    match (topic, globals.format()) {
+        (None, Format::Json) => print_line(json(&node)),
+        (None, Format::Text) => {
+            node.counters.retain(|_, value| *value != 0);
+            let topics = [
+                Topic::Sockets,
+                Topic::Sessions,
+                Topic::Users,
+                Topic::Counters,
+            ];
+            let parts =
+                topics.map(|topic| Selection::new(&mut node, topic, &args.filter).text(room));
+            print_line(format!(
+                "{}\n\n{}",
+                tables::heading(&node),
+                parts.join("\n\n")
+            ))
         }
-        (Format::Json, Some(Topic::Sessions)) => json(&node.sessions),
-        (Format::Json, Some(Topic::Users)) => json(&node.users),
-        (Format::Json, Some(Topic::Counters)) => json(&node.counters),
-        (Format::Text, None) => overview(&node),
-        (Format::Text, Some(Topic::Sockets)) => sockets(&node),
-        (Format::Text, Some(Topic::Sessions)) => sessions(&node.sessions),
-        (Format::Text, Some(Topic::Users)) => users(&node.users),
-        (Format::Text, Some(Topic::Counters)) => counters(node.counters.iter()),
-    })
+        (Some(topic), Format::Text) => {
+            print_line(Selection::new(&mut node, topic, &args.filter).text(room))
+        }
+        (Some(topic), Format::Json) => {
+            let selection = Selection::new(&mut node, topic, &args.filter);
+            selection.remarks().for_each(notice);
+            print_line(selection.json())
+        }
+    }
 }
 
-fn overview(node: &Node) -> String {
-    let keys = match &node.keys[..] {
-        [] => "no key".into(),
-        [only] => format!("key {only}"),
-        [preferred, others @ ..] => {
-            format!("keys {preferred} (preferred) and {}", others.join(", "))
-        }
-    };
-    let heading = format!(
-        "rdsd {} on {}, UDP port {}; {keys}; store {} of {} used",
-        printable(&node.version),
-        node.addr,
-        node.port,
-        bytes(node.store_used_bytes),
-        bytes(node.store_capacity_bytes)
-    );
-    let counted = node.counters.iter().filter(|&(_, &value)| value != 0);
-    [
-        heading,
-        sockets(node),
-        sessions(&node.sessions),
-        users(&node.users),
-        counters(counted),
-    ]
-    .join("\n\n")
+fn terminal_width() -> Option<usize> {
+    let size = rustix::termios::tcgetwinsize(io::stdout()).ok()?;
+    Some(size.ws_col.into()).filter(|&columns| columns != 0)
 }
 
-fn hidden(node: &Node) -> Option<String> {
-    let sockets = match node.hidden_sockets {
+/// The rows of one topic that pass the filter.
+struct Selection<'a> {
+    node: &'a Node,
+    topic: Topic,
+    /// Why there are none, if so.
+    why_empty: Option<String>,
+}
+
+impl<'a> Selection<'a> {
+    fn new(node: &'a mut Node, topic: Topic, filter: &Filter) -> Self {
+        if topic == Topic::Drops {
+            node.counters.retain(|name, _| drops::is_drop(name));
+        }
+        let all = topic.rows(node);
+        filter.apply(node);
+        let why_empty = match (all, topic) {
+            _ if topic.rows(node) > 0 => None,
+            (0, Topic::Sockets) if node.hidden_sockets > 0 => Some("No port is yours.".into()),
+            (0, Topic::Sockets) => Some("No port is bound.".into()),
+            (0, Topic::Sessions) => Some(
+                "No session: one opens with the first datagram to or from another host.".into(),
+            ),
+            (0, Topic::Users) => Some("No user holds anything.".into()),
+            (0, Topic::Counters | Topic::Drops) => Some("Every counter is zero.".into()),
+            _ => Some(format!(
+                "No match for {filter} among {}: `rds-cli info {topic}` lists them all.",
+                counted(all as u64, topic.noun())
+            )),
+        };
+        Self {
+            node,
+            topic,
+            why_empty,
+        }
+    }
+
+    fn remarks(&self) -> impl Iterator<Item = String> {
+        let hidden = hidden(self.node.hidden_sockets).filter(|_| self.topic == Topic::Sockets);
+        self.why_empty.clone().into_iter().chain(hidden)
+    }
+
+    fn text(&self, room: Option<usize>) -> String {
+        let table = (self.why_empty.is_none()).then(|| tables::table(self.node, self.topic, room));
+        Vec::from_iter(table.into_iter().chain(self.remarks())).join("\n")
+    }
+
+    fn json(&self) -> String {
+        match self.topic {
+            Topic::Sockets => json(&self.node.sockets),
+            Topic::Sessions => json(&self.node.sessions),
+            Topic::Users => json(&self.node.users),
+            Topic::Counters | Topic::Drops => json(&self.node.counters),
+        }
+    }
+}
+
+/// Says how many sockets the daemon keeps from this user, if any.
+pub fn hidden(count: u64) -> Option<String> {
+    let sockets = match count {
         0 => return None,
         1 => "1 socket of another user is".into(),
         count => format!("{} sockets of other users are", grouped(count)),
@@ -87,83 +155,30 @@ fn hidden(node: &Node) -> Option<String> {
     Some(format!("{sockets} hidden: only admins see them all."))
 }
 
-fn sockets(node: &Node) -> String {
-    let header = [
-        "PORT", "STATE", "SEND-Q", "RECV-Q", "SENT", "RECEIVED", "UID", "PID", "PROCESS",
-    ];
-    let rows = node.sockets.iter().map(|socket| {
-        [
-            socket.port.to_string(),
-            socket.state.into(),
-            bytes(socket.send_queue_bytes),
-            bytes(socket.receive_queue_bytes),
-            grouped(socket.datagrams_sent),
-            grouped(socket.datagrams_received),
-            socket.uid.to_string(),
-            or_dash(socket.pid),
-            or_dash(socket.process.as_ref()),
-        ]
-    });
-    match (table(header, rows), hidden(node)) {
-        (Some(table), Some(hidden)) => format!("{table}\n{hidden}"),
-        (table, hidden) => table.or(hidden).unwrap_or("No port is bound.".into()),
+impl Topic {
+    fn rows(self, node: &Node) -> usize {
+        match self {
+            Self::Sockets => node.sockets.len(),
+            Self::Sessions => node.sessions.len(),
+            Self::Users => node.users.len(),
+            Self::Counters | Self::Drops => node.counters.len(),
+        }
+    }
+
+    fn noun(self) -> &'static str {
+        match self {
+            Self::Sockets => "socket",
+            Self::Sessions => "session",
+            Self::Users => "user",
+            Self::Counters => "counter",
+            Self::Drops => "drop reason",
+        }
     }
 }
 
-fn sessions(sessions: &[Session]) -> String {
-    let header = [
-        "PEER",
-        "STATE",
-        "TRANSPORT",
-        "KEY",
-        "MTU",
-        "RTT",
-        "QUEUED",
-        "SENT",
-        "RECEIVED",
-        "RESENT",
-        "LAST-ERROR",
-    ];
-    let rows = sessions.iter().map(|session| {
-        let rtt = Micros::from(Duration::from_micros(session.rtt_us));
-        [
-            session.peer.to_string(),
-            session.state.into(),
-            session.transport.clone(),
-            or_dash(session.key.as_ref()),
-            or_dash((session.mtu != 0).then_some(session.mtu)),
-            or_dash((session.rtt_us != 0).then_some(rtt)),
-            bytes(session.queued_bytes),
-            bytes(session.sent_bytes),
-            bytes(session.received_bytes),
-            grouped(session.retransmissions),
-            or_dash(session.last_error.as_ref()),
-        ]
-    });
-    table(header, rows)
-        .unwrap_or("No session: one opens with the first datagram to or from another host.".into())
-}
-
-fn users(users: &[User]) -> String {
-    let header = ["UID", "STATE", "SOCKETS", "MEMORY", "SENDING", "RECEIVING"];
-    let against = |show: fn(u64) -> String, used, quota: Option<u64>| match quota {
-        Some(quota) => format!("{} of {}", show(used), show(quota)),
-        None => show(used),
-    };
-    let rows = users.iter().map(|user| {
-        [
-            user.uid.to_string(),
-            if user.waiting { "waiting" } else { "ok" }.into(),
-            against(grouped, user.sockets, user.socket_quota),
-            against(bytes, user.memory_bytes, user.memory_quota_bytes),
-            against(bytes, user.sending_bytes, user.queue_quota_bytes),
-            against(bytes, user.receiving_bytes, user.queue_quota_bytes),
-        ]
-    });
-    table(header, rows).unwrap_or("No user holds anything.".into())
-}
-
-fn counters<'a>(counters: impl Iterator<Item = (&'a String, &'a u64)>) -> String {
-    let rows = counters.map(|(name, &value)| [name.clone(), grouped(value)]);
-    table(["COUNTER", "VALUE"], rows).unwrap_or("Every counter is zero.".into())
+impl fmt::Display for Topic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let value = self.to_possible_value().expect("no topic is skipped");
+        f.write_str(value.get_name())
+    }
 }

@@ -2,12 +2,14 @@
 //! not simply those of the local protocol.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::fmt;
 use std::net::IpAddr;
 
 use rds_ib::{KeyId, Transport};
-use rds_proto::local::{Info, SessionInfo, SessionState, SocketInfo, UserInfo};
-use serde::Serialize;
+use rds_proto::local::{HeldPort, Info, SessionInfo, SessionState, SocketInfo, UserInfo};
+use serde::{Serialize, Serializer};
+
+use super::owners::Owners;
 
 #[derive(Debug, Serialize)]
 pub struct Node {
@@ -16,6 +18,10 @@ pub struct Node {
     pub version: String,
     /// In hexadecimal: many JSON readers round a 64-bit number.
     pub incarnation: String,
+    pub uptime_secs: u64,
+    pub cluster: Option<String>,
+    pub master: Option<IpAddr>,
+    pub why_masterless: Option<String>,
     /// Fingerprints, the preferred one first.
     pub keys: Vec<String>,
     pub store_used_bytes: u64,
@@ -30,6 +36,7 @@ pub struct Node {
 #[derive(Debug, Serialize)]
 pub struct User {
     pub uid: u32,
+    pub user: Option<String>,
     pub waiting: bool,
     pub sockets: u64,
     pub socket_quota: Option<u64>,
@@ -40,27 +47,55 @@ pub struct User {
     pub queue_quota_bytes: Option<u64>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Socket {
     pub port: u16,
-    pub state: &'static str,
+    /// In hexadecimal.
+    pub id: String,
+    pub state: State,
     pub pid: Option<u32>,
     pub process: Option<String>,
     pub uid: u32,
+    pub user: Option<String>,
     pub send_queue_bytes: u64,
     pub receive_queue_bytes: u64,
+    pub receive_buffer_bytes: u64,
     pub datagrams_sent: u64,
     pub datagrams_received: u64,
+    pub sent_bytes: u64,
+    pub received_bytes: u64,
 }
 
-#[derive(Debug, Serialize)]
+/// The states of sessions and of sockets, each with the most troubling first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Down,
+    Connecting,
+    Up,
+    Idle,
+    Congested,
+    Lingering,
+    Open,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Path {
+    pub local: IpAddr,
+    pub remote: IpAddr,
+    /// One end, or both, is not its host's first address.
+    pub alternate: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
 pub struct Session {
     pub peer: IpAddr,
-    pub state: &'static str,
+    pub state: State,
     pub transport: String,
     /// A fingerprint or `unauthenticated`. Between connections, it may not be known.
     pub key: Option<String>,
     pub connections: u64,
+    pub path: Option<Path>,
     pub mtu: u32,
     pub rtt_us: u64,
     pub window_bytes: u64,
@@ -68,44 +103,54 @@ pub struct Session {
     pub queued_bytes: u64,
     pub sent_bytes: u64,
     pub received_bytes: u64,
+    #[serde(serialize_with = "port_numbers")]
+    pub held_ports: Vec<HeldPort>,
     pub last_error: Option<String>,
 }
 
-impl From<Info> for Node {
-    fn from(info: Info) -> Self {
+fn port_numbers<S: Serializer>(held: &[HeldPort], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(held.iter().map(|it| it.port))
+}
+
+impl Node {
+    pub fn new(info: Info, owners: &mut Owners) -> Self {
+        let addr = info.addr.ip();
         Self {
-            addr: info.addr.ip(),
+            addr,
             port: info.addr.port(),
             version: info.version,
             incarnation: format!("{:016x}", info.incarnation),
-            keys: info
-                .keys
-                .iter()
+            uptime_secs: info.uptime_secs,
+            cluster: info.cluster,
+            master: info.master,
+            why_masterless: info.why_masterless,
+            keys: (info.keys.iter())
                 .map(|&key| KeyId(key).to_string())
                 .collect(),
             store_used_bytes: info.store_used_bytes,
             store_capacity_bytes: info.store_capacity_bytes,
-            sockets: info.sockets.into_iter().map(Socket::from).collect(),
-            hidden_sockets: info.hidden_sockets,
-            sessions: info
-                .sessions
-                .into_iter()
-                .map(|session| Session::new(session, !info.keys.is_empty()))
+            sockets: (info.sockets.into_iter())
+                .map(|socket| Socket::new(socket, owners))
                 .collect(),
-            users: info.users.into_iter().map(User::from).collect(),
-            counters: info
-                .counters
-                .into_iter()
+            hidden_sockets: info.hidden_sockets,
+            sessions: (info.sessions.into_iter())
+                .map(|session| Session::new(session, addr, !info.keys.is_empty()))
+                .collect(),
+            users: (info.users.into_iter())
+                .map(|user| User::new(user, owners))
+                .collect(),
+            counters: (info.counters.into_iter())
                 .map(|counter| (counter.name, counter.value))
                 .collect(),
         }
     }
 }
 
-impl From<UserInfo> for User {
-    fn from(user: UserInfo) -> Self {
+impl User {
+    fn new(user: UserInfo, owners: &mut Owners) -> Self {
         Self {
             uid: user.uid,
+            user: owners.user(user.uid),
             waiting: user.waiting,
             sockets: user.sockets,
             socket_quota: user.socket_quota,
@@ -116,41 +161,58 @@ impl From<UserInfo> for User {
             queue_quota_bytes: user.queue_quota_bytes,
         }
     }
-}
 
-impl From<SocketInfo> for Socket {
-    fn from(socket: SocketInfo) -> Self {
-        let pid = Some(socket.pid).filter(|&pid| pid != 0);
-        Self {
-            port: socket.port,
-            state: match (socket.lingering, socket.congested) {
-                (true, _) => "lingering",
-                (false, true) => "congested",
-                (false, false) => "open",
-            },
-            pid,
-            // The pid of a closed socket may be another process's by now.
-            process: pid.filter(|_| !socket.lingering).and_then(process_name),
-            uid: socket.uid,
-            send_queue_bytes: socket.send_queue_bytes,
-            receive_queue_bytes: socket.receive_queue_bytes,
-            datagrams_sent: socket.datagrams_sent,
-            datagrams_received: socket.datagrams_received,
-        }
+    pub fn name(&self) -> String {
+        name_or_uid(&self.user, self.uid)
     }
 }
 
+impl Socket {
+    fn new(socket: SocketInfo, owners: &mut Owners) -> Self {
+        let pid = Some(socket.pid).filter(|&pid| pid != 0);
+        Self {
+            port: socket.port,
+            id: socket.id.to_string(),
+            state: match (socket.lingering, socket.congested) {
+                (true, _) => State::Lingering,
+                (false, true) => State::Congested,
+                (false, false) => State::Open,
+            },
+            pid,
+            // The pid of a closed socket may be another process's by now.
+            process: (pid.filter(|_| !socket.lingering)).and_then(|pid| owners.process(pid)),
+            uid: socket.uid,
+            user: owners.user(socket.uid),
+            send_queue_bytes: socket.send_queue_bytes,
+            receive_queue_bytes: socket.receive_queue_bytes,
+            receive_buffer_bytes: socket.receive_buffer_bytes,
+            datagrams_sent: socket.datagrams_sent,
+            datagrams_received: socket.datagrams_received,
+            sent_bytes: socket.bytes_sent,
+            received_bytes: socket.bytes_received,
+        }
+    }
+
+    pub fn owner(&self) -> String {
+        name_or_uid(&self.user, self.uid)
+    }
+}
+
+fn name_or_uid(name: &Option<String>, uid: u32) -> String {
+    name.clone().unwrap_or_else(|| uid.to_string())
+}
+
 impl Session {
-    fn new(session: SessionInfo, host_has_key: bool) -> Self {
+    fn new(session: SessionInfo, host: IpAddr, host_has_key: bool) -> Self {
         let may_get_key =
             host_has_key && session.transport.parse().is_ok_and(Transport::carries_key);
         Self {
             peer: session.peer,
             state: match session.state {
-                SessionState::Idle => "idle",
-                SessionState::Connecting => "connecting",
-                SessionState::Up => "up",
-                SessionState::Down => "down",
+                SessionState::Idle => State::Idle,
+                SessionState::Connecting => State::Connecting,
+                SessionState::Up => State::Up,
+                SessionState::Down => State::Down,
             },
             transport: session.transport,
             key: match session.key {
@@ -158,6 +220,11 @@ impl Session {
                 None => (!may_get_key).then(|| "unauthenticated".into()),
             },
             connections: session.connections,
+            path: session.path.map(|ends| Path {
+                local: ends.local,
+                remote: ends.remote,
+                alternate: (ends.local, ends.remote) != (host, session.peer),
+            }),
             mtu: session.mtu,
             rtt_us: session.round_trip_us,
             window_bytes: session.window_bytes,
@@ -165,12 +232,41 @@ impl Session {
             queued_bytes: session.queued_bytes,
             sent_bytes: session.sent_bytes,
             received_bytes: session.received_bytes,
+            held_ports: session.held_ports,
             last_error: session.last_error,
+        }
+    }
+
+    pub fn alternate_path(&self) -> Option<Path> {
+        self.path.filter(|path| path.alternate)
+    }
+}
+
+impl Path {
+    pub fn kind(self) -> &'static str {
+        if self.alternate {
+            "alternate"
+        } else {
+            "primary"
         }
     }
 }
 
-fn process_name(pid: u32) -> Option<String> {
-    let name = fs::read(format!("/proc/{pid}/comm")).ok()?;
-    Some(String::from_utf8_lossy(name.trim_ascii_end()).into_owned())
+impl fmt::Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} path {} -> {}", self.kind(), self.local, self.remote)
+    }
+}
+
+impl State {
+    pub fn is_of_sockets(self) -> bool {
+        matches!(self, Self::Congested | Self::Lingering | Self::Open)
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // This writes the variant's name as JSON has it.
+        self.serialize(f)
+    }
 }
