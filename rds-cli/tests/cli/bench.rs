@@ -3,6 +3,7 @@ use std::thread;
 use serde_json::Value;
 use system_tests::{Node, Process, Signal, run};
 
+use crate::terminal::Terminal;
 use crate::{bind, echo, node, receive};
 
 fn start(from: &Node, mode: &str, dest: &str, size: &str) -> Process {
@@ -61,6 +62,14 @@ fn one_server_measures_every_size_in_turn() {
         assert_adds_up(&result, bytes);
         let rtt = ["min", "p50", "p99", "p999", "max"].map(|name| result["rtt_us"][name].as_f64());
         assert!(rtt[0] > Some(0.0) && rtt.is_sorted(), "{result}");
+        let buckets = result["histogram"].as_array().unwrap();
+        let counts = buckets.iter().map(|bucket| bucket["count"].as_u64());
+        assert_eq!(counts.sum::<Option<u64>>(), result["messages"].as_u64());
+        assert!(
+            buckets[buckets.len() - 1]["to_us"].as_f64() > rtt[4],
+            "{result}"
+        );
+        assert!(buckets[0]["from_us"].as_f64() <= rtt[1], "{result}");
     }
     server.stop(Signal::TERM).succeeds();
 }
@@ -146,4 +155,23 @@ fn missing_or_foreign_server_is_named() {
         .finish()
         .exits(1)
         .says(&["not as a benchmark server"]);
+}
+
+#[test]
+fn progress_shows_only_to_a_person_and_a_histogram_follows() {
+    let a = node();
+    let _server = a.listen(&["bench", "serve", "4000"]);
+    let dest = a.dest(4000);
+    let bench = |mode, duration| a.cli(&["bench", mode, &dest, "--duration", duration]);
+    let mut piped = Process::spawn(&mut bench("pingpong", "500ms"));
+    let mut as_json = Terminal::run(bench("pingpong", "500ms").arg("--json"));
+    for mode in ["pingpong", "stream"] {
+        Terminal::run(&bench(mode, "1m")).wait_for(" sent, ");
+    }
+
+    assert_eq!(as_json.exit_code(), Some(0));
+    assert!(as_json.shown().starts_with('{'));
+    let piped = piped.finish().succeeds();
+    assert_eq!(piped.stderr, "");
+    assert!(piped.text().contains("  100.000%  "), "{piped:?}");
 }

@@ -2,6 +2,8 @@
 //! one `send_to` and one `recv_from` for each datagram.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
@@ -34,6 +36,7 @@ pub struct Client<'a> {
     interrupt: &'a Interrupt,
     buffer: Vec<u8>,
     absence: Absence,
+    odometer: Arc<AtomicU64>,
 }
 
 impl<'a> Client<'a> {
@@ -49,7 +52,13 @@ impl<'a> Client<'a> {
             interrupt,
             buffer: vec![0; MAX_DATAGRAM_BYTES],
             absence: Absence::default(),
+            odometer: Arc::default(),
         })
+    }
+
+    /// How many the present run has sent. It is written between bursts and between round trips.
+    pub(super) fn odometer(&self) -> Arc<AtomicU64> {
+        Arc::clone(&self.odometer)
     }
 
     /// Sends as fast as the server takes them.
@@ -64,6 +73,7 @@ impl<'a> Client<'a> {
                 self.send(payload.numbered(sequence))?;
             }
             sent += burst;
+            self.odometer.store(sent, Ordering::Relaxed);
             self.absence.observe(self.socket);
             self.check()?;
         }
@@ -90,6 +100,7 @@ impl<'a> Client<'a> {
                 )));
             }
             nanos.saturating_record((now - sent_at).as_nanos() as u64);
+            self.odometer.store(nanos.len(), Ordering::Relaxed);
             self.absence.observe(self.socket);
             self.interrupt.check()?;
             if now >= end {

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
-use hdrhistogram::Histogram;
 use serde::Serialize;
 
 use super::control::Count;
+use super::histogram::Histogram;
 use crate::units::{Micros, bytes, counted, grouped};
 
 /// Counts and times are the receiver's.
@@ -19,6 +19,8 @@ pub struct Measurement {
     bytes_per_s: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     rtt_us: Option<RoundTrips>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    histogram: Option<Histogram>,
 }
 
 #[derive(Debug, Serialize)]
@@ -31,7 +33,11 @@ struct RoundTrips {
 }
 
 impl Measurement {
-    pub(super) fn new(size: usize, count: Count, rtt_nanos: Option<&Histogram<u64>>) -> Self {
+    pub(super) fn new(
+        size: usize,
+        count: Count,
+        rtt_nanos: Option<&hdrhistogram::Histogram<u64>>,
+    ) -> Self {
         let seconds = count.elapsed.as_secs_f64();
         let messages_per_s = count.received as f64 / seconds;
         Self {
@@ -50,7 +56,12 @@ impl Measurement {
                     max: at(1.0),
                 }
             }),
+            histogram: rtt_nanos.map(Histogram::new),
         }
+    }
+
+    pub(super) fn histogram(&self) -> Option<&Histogram> {
+        self.histogram.as_ref()
     }
 }
 

@@ -2,8 +2,10 @@
 
 mod client;
 mod control;
+mod histogram;
 mod measurement;
 pub mod payload;
+mod progress;
 mod server;
 
 use std::sync::Arc;
@@ -16,6 +18,7 @@ use super::names::Names;
 use super::{Globals, say_listening};
 use crate::endpoint::{Destination, Target};
 use crate::failure::{Context, Failure, Result};
+use crate::output::{Format, print_line};
 use crate::units::{parse_datagram_size, parse_duration};
 use crate::wait::{Interrupt, STOP_SIGNALS};
 
@@ -31,7 +34,7 @@ pub enum Command {
     },
     /// Send as fast as the server takes them, and print the rate that it saw
     Stream(RunArgs),
-    /// Send one at a time, and print percentiles of the round trip
+    /// Send one at a time, and print percentiles and a histogram of the round trip
     Pingpong(RunArgs),
 }
 
@@ -90,6 +93,12 @@ fn measure(
         target => target,
     };
     let interrupt = Interrupt::catch()?;
-    let measurement = run(&mut Client::new(&socket, server, &interrupt)?)?;
-    globals.format().print(&measurement)
+    let mut client = Client::new(&socket, server, &interrupt)?;
+    let (format, sent) = (globals.format(), client.odometer());
+    let measurement = progress::shown(format, args.duration, &sent, || run(&mut client))?;
+    format.print(&measurement)?;
+    match measurement.histogram() {
+        Some(histogram) if format == Format::Text => print_line(format_args!("\n{histogram}")),
+        _ => Ok(()),
+    }
 }
