@@ -11,6 +11,7 @@ mod limits;
 mod names;
 mod ping;
 mod recv;
+mod reference;
 mod send;
 mod session_trouble;
 mod top;
@@ -85,6 +86,10 @@ enum Command {
     Demo,
     #[command(name = demo::DAEMON_COMMAND, hide = true)]
     DemoDaemon(demo::DaemonArgs),
+    /// Print a script that completes these commands in a shell
+    Completions(reference::CompletionsArgs),
+    #[command(hide = true)]
+    ManPages(reference::ManPagesArgs),
 }
 
 impl Cli {
@@ -112,6 +117,8 @@ impl Cli {
             Command::Keygen(args) => keygen::run(args, globals.format()),
             Command::Demo => demo::run(globals.format()),
             Command::DemoDaemon(args) => demo::run_daemon(args),
+            Command::Completions(args) => reference::completions(args),
+            Command::ManPages(args) => reference::man_pages(args),
         }
     }
 }

@@ -16,6 +16,7 @@ mod keys;
 mod metrics;
 mod ping;
 mod recv;
+mod reference;
 mod restart;
 mod send;
 mod services;
