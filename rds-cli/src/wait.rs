@@ -44,6 +44,16 @@ impl Interrupt {
         register().context("cannot catch signals")
     }
 
+    /// Lets a second SIGINT or SIGTERM end the process, for a command whose finishing can block.
+    pub fn yield_to_a_second(&self) -> Result<()> {
+        let has_had_one = Arc::default();
+        let register = |signal| {
+            signal_hook::flag::register_conditional_default(signal, Arc::clone(&has_had_one))?;
+            signal_hook::flag::register(signal, Arc::clone(&has_had_one)).map(drop)
+        };
+        (STOP_SIGNALS.into_iter().try_for_each(register)).context("cannot catch signals")
+    }
+
     pub fn is_raised(&self) -> bool {
         self.raised.load(Ordering::SeqCst)
     }
@@ -65,10 +75,19 @@ impl Interrupt {
     /// Fails as a write would if the reader of standard output leaves, which spares the next
     /// datagram from being taken with nowhere to go.
     pub fn sleep_on(&self, socket: &RdsSocket, deadline: Option<Instant>) -> Result<()> {
-        let stdout = io::stdout();
+        self.sleep_between(socket.as_fd(), io::stdout().as_fd(), deadline)
+    }
+
+    /// The same for any `input` and `output`.
+    pub fn sleep_between(
+        &self,
+        input: BorrowedFd,
+        output: BorrowedFd,
+        deadline: Option<Instant>,
+    ) -> Result<()> {
         let mut fds = [
-            PollFd::new(&stdout, PollFlags::empty()),
-            PollFd::new(socket, PollFlags::IN),
+            PollFd::new(&output, PollFlags::empty()),
+            PollFd::new(&input, PollFlags::IN),
             PollFd::new(&self.doorbell, PollFlags::IN),
         ];
         poll_until(&mut fds, deadline)?;
@@ -88,7 +107,7 @@ pub fn for_input(input: BorrowedFd, socket: &RdsSocket, deadline: Option<Instant
 }
 
 /// Sleeps until `socket` has a datagram or a report, or `deadline` passes.
-pub fn for_socket(socket: &RdsSocket, deadline: Option<Instant>) -> Result<()> {
+pub fn for_socket(socket: &impl AsFd, deadline: Option<Instant>) -> Result<()> {
     poll_until(&mut [PollFd::new(socket, PollFlags::IN)], deadline)
 }
 

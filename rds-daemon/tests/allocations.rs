@@ -10,7 +10,8 @@ use std::thread;
 use std::time::Duration;
 
 use rds_daemon::{Config, Daemon};
-use rds_sock::{RdsSocket, ToDestination};
+use rds_proto::local::capture::Selection;
+use rds_sock::{DaemonClient, RdsSocket, ToDestination};
 
 static ALLOCATIONS: AtomicU64 = AtomicU64::new(0);
 
@@ -101,6 +102,16 @@ fn count_allocations(transport: &str) {
         socket
     });
 
+    // One of the daemons is being captured, which must not allocate either.
+    let everything = Selection {
+        peers: None,
+        snap_bytes: u16::MAX,
+    };
+    let client = DaemonClient::connect(Some(&here.0)).unwrap();
+    let mut capture = client.capture(everything).unwrap();
+    capture.set_read_timeout(None).unwrap();
+    let captured = thread::spawn(move || std::io::copy(&mut capture, &mut std::io::sink()));
+
     let mut counts = Vec::new();
     for receiver in [&local, &remote] {
         // The cluster's upkeep allocates as time passes. The limits allow for that, and not for one
@@ -130,4 +141,5 @@ fn count_allocations(transport: &str) {
         stopper.stop();
         thread.join().unwrap().unwrap();
     }
+    assert!(captured.join().unwrap().unwrap() > 1 << 20);
 }

@@ -20,6 +20,7 @@ mod roce;
 mod router;
 mod soft;
 pub mod subnet;
+mod tap;
 mod tcp;
 mod time;
 mod verbs;
@@ -41,6 +42,8 @@ pub use prefix::{AllowList, Prefix, PrefixError};
 pub use roce::RoceHca;
 pub use router::{BindError, RoutingHca};
 pub use soft::SoftHca;
+#[doc(hidden)]
+pub use tap::{Content, Observer};
 pub use tcp::TcpHca;
 pub use time::Time;
 pub use verbs::{VerbsError, VerbsHca};

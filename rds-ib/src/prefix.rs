@@ -54,6 +54,18 @@ impl Prefix {
         network_of(address, self.length) == self.network
     }
 
+    /// Its first address and its length.
+    pub fn to_parts(self) -> (IpAddr, u8) {
+        (self.network, self.length as u8)
+    }
+
+    /// The block of this length that holds `address`. One that is too long is the address alone.
+    pub fn around(address: IpAddr, length: u8) -> Self {
+        let length = address_bits(address).min(length.into());
+        let network = network_of(address, length);
+        Self { network, length }
+    }
+
     /// Whether it is a block of IPv4 addresses.
     pub fn is_ipv4(&self) -> bool {
         self.network.is_ipv4()

@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rds_proto::cluster::PathEntry;
@@ -11,6 +12,7 @@ use rds_proto::roce;
 
 use crate::prefix::Screened;
 use crate::subnet;
+use crate::tap::{Observer, Tapped};
 use crate::time::earlier;
 use crate::{
     AllowList, Carrier, ChannelId, ChannelStats, Endpoint, Entropy, Event, Hca, Inquirer, KeyFault,
@@ -33,9 +35,9 @@ pub enum BindError {
 }
 
 /// A carrier that asks for a turn through one descriptor.
-trait Adapter: Hca + Screened + AsRawFd + Debug + Send {}
+trait Adapter: Hca + Screened + Tapped + AsRawFd + Debug + Send {}
 
-impl<T: Hca + Screened + AsRawFd + Debug + Send> Adapter for T {}
+impl<T: Hca + Screened + Tapped + AsRawFd + Debug + Send> Adapter for T {}
 
 /// An [`Hca`] over every carrier that the rules use, and no other.
 ///
@@ -129,6 +131,17 @@ impl RoutingHca {
             hca.set_allow_list(allowed.clone());
         }
         self.allowed = allowed.clone();
+    }
+
+    /// Shows every carrier's traffic to `observer` from now on, or to nobody.
+    #[doc(hidden)]
+    pub fn set_observer(&mut self, observer: Option<Arc<dyn Observer>>) {
+        if let Some(udp) = &mut self.udp {
+            udp.set_observer(observer.clone());
+        }
+        for (_, hca) in &mut self.others {
+            hca.set_observer(observer.clone());
+        }
     }
 
     /// The UDP carrier, whose descriptors the event loop must watch.

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use rds_proto::local::capture::Selection;
 use rds_proto::local::{
     Denial, Examination, FrameError, FrameHeader, FrameKind, Info, LogLevel, MAX_REPLY_BYTES,
     Reply, Request, decode_body, encode_frame,
@@ -174,6 +175,14 @@ impl DaemonClient {
     pub fn examine(&mut self, host: IpAddr) -> Result<Examination> {
         match self.ask(&Request::Examine(host))? {
             Reply::Examination(examination) => Ok(examination),
+            _ => Err(wrong_answer()),
+        }
+    }
+
+    /// Starts a capture, and returns the connection that its records come on.
+    pub fn capture(mut self, selection: Selection) -> Result<UnixStream> {
+        match self.ask(&Request::Capture(selection))? {
+            Reply::Capturing => Ok(Arc::into_inner(self.stream).expect("only a socket shares it")),
             _ => Err(wrong_answer()),
         }
     }

@@ -1,6 +1,6 @@
 //! A host's packets, as Wireshark's dissectors read them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -30,9 +30,14 @@ pub struct Capture {
 impl Capture {
     /// Returns once the daemon's packets on `host` are being recorded.
     pub fn start(host: &Host) -> Self {
+        Self::of(host, "udp")
+    }
+
+    /// The same for `protocol`, which is "udp" or "tcp".
+    pub fn of(host: &Host, protocol: &str) -> Self {
         let directory = TempDir::with_prefix("rds-capture-").unwrap();
         let file = directory.path().join("capture.pcapng");
-        let filter = format!("udp port {UDP_PORT}");
+        let filter = format!("{protocol} port {UDP_PORT}");
         let mut dumpcap = Process::spawn(
             host.command("dumpcap")
                 .args(["-q", "-B", "32", "-i", Host::INTERFACE, "-f", &filter, "-w"])
@@ -44,6 +49,10 @@ impl Capture {
             file,
             _directory: directory,
         }
+    }
+
+    pub fn file(&self) -> &Path {
+        &self.file
     }
 
     /// Stops once a packet matching `filter` is in the file, which lags behind the wire.

@@ -1,6 +1,7 @@
 //! The arguments of `rds-cli`, and one module for each command.
 
 mod bench;
+mod capture;
 mod cluster;
 mod control;
 mod demo;
@@ -73,6 +74,8 @@ enum Command {
     Groups,
     /// Print a line whenever a node comes or goes, or a group is created or deleted
     Watch(watch::Args),
+    /// Record the daemon's traffic for Wireshark, in the clear even with a cluster key
+    Capture(capture::Args),
     /// Measure throughput and latency
     #[command(subcommand)]
     Bench(bench::Command),
@@ -111,6 +114,7 @@ impl Cli {
             Command::Services => cluster::services(globals),
             Command::Groups => cluster::groups(globals),
             Command::Watch(args) => watch::run(args, globals),
+            Command::Capture(args) => capture::run(args, globals),
             Command::Bench(command) => bench::run(command, globals),
             Command::Reset(args) => control::reset(args, globals),
             Command::LogLevel(args) => control::log_level(args, globals),

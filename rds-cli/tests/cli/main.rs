@@ -2,6 +2,7 @@
 
 mod allow;
 mod bench;
+mod capture;
 mod cluster;
 mod config;
 mod control;

@@ -12,6 +12,7 @@ use mio::{Interest, Registry, Token};
 use rds_ib::subnet::limits::MAX_QUERIES;
 use rds_ib::{RoutingHca, Time};
 use rds_proto::datagram::SocketId;
+use rds_proto::local::capture::Selection;
 use rds_proto::local::{Denial, FrameError, Reply, Request, plain};
 use rds_sock::os::monotonic_nanos;
 use slab::Slab;
@@ -19,6 +20,7 @@ use slab::Slab;
 use super::RealNode;
 use super::binding::{Binding, Unannounced};
 use super::callers::Callers;
+use super::captures::Captures;
 use super::claims::Claims;
 use super::client::{Client, Reading, turn_away};
 use super::disposal;
@@ -45,6 +47,7 @@ pub(super) struct Service<'a> {
     pub lifeline: BorrowedFd<'a>,
     pub hca: &'a mut RoutingHca,
     pub operator: &'a mut Operator,
+    pub captures: &'a mut Captures,
 }
 
 #[derive(Debug)]
@@ -342,6 +345,7 @@ impl Clients {
         }
         let client = &mut self.table[key];
         match client.next_request() {
+            Ok(Some(Request::Capture(selection))) => self.begin_capture(key, selection, service),
             Ok(Some(request)) => {
                 let reply = match self.check_quota(key, &request, service) {
                     Ok(()) => self.answer(key, &request, service),
@@ -377,6 +381,26 @@ impl Clients {
         }
     }
 
+    /// Hands the connection over to the captures, which have a limit of their own.
+    fn begin_capture(
+        &mut self,
+        key: usize,
+        wanted: Selection,
+        service: &mut Service<'_>,
+    ) -> Reading {
+        let client = &mut self.table[key];
+        client.take_descriptor();
+        let permitted = (service.node).permit(service.now, &client.credentials, Act::Administer);
+        if let Err(denial) = permitted.and_then(|()| service.captures.check_room()) {
+            self.flush(key, Some(&Reply::Denied(denial)));
+            return Reading::More;
+        }
+        let client = self.table.remove(key);
+        service.node.accounts().close_tab(client.tab);
+        (service.captures).start(client.stream, client.credentials, wanted, service.registry);
+        Reading::Ended
+    }
+
     /// None means that the reply comes later: to a query, or to a client that is now a socket.
     fn answer(
         &mut self,
@@ -409,7 +433,11 @@ impl Clients {
             client,
         };
         let bound = match *request {
-            Request::Info | Request::Page(_) | Request::Reset(_) | Request::LogLevel(_) => {
+            Request::Capture(_)
+            | Request::Info
+            | Request::Page(_)
+            | Request::Reset(_)
+            | Request::LogLevel(_) => {
                 return None;
             }
             Request::Query(query) => match service.node.query(query) {

@@ -14,6 +14,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook_mio::v1_0::Signals;
 
 use super::alarm_clock::AlarmClock;
+use super::captures::Captures;
 use super::claims::Claims;
 use super::clients::{Clients, Service};
 use super::listener::SocketPath;
@@ -32,6 +33,7 @@ const LISTENER: Token = Token(usize::MAX - 2);
 const ALARM: Token = Token(usize::MAX - 4);
 const SEEDS: Token = Token(usize::MAX - 5);
 const RELOAD: Token = Token(usize::MAX - 6);
+const CAPTURES: Token = Token(usize::MAX - 3);
 
 const EVENTS_PER_TURN: usize = 256;
 
@@ -55,6 +57,7 @@ pub struct Daemon {
     hca: RoutingHca,
     network: Network,
     operator: Operator,
+    captures: Captures,
     claims: Claims,
     alarm_clock: AlarmClock,
     resolver: Resolver,
@@ -142,6 +145,7 @@ impl Daemon {
             hca,
             network,
             operator: Operator::new(now(), config),
+            captures: Captures::new(CAPTURES),
             claims,
             alarm_clock,
             resolver,
@@ -163,6 +167,7 @@ impl Daemon {
             self.hca.set_keys(keys);
         }
         (self.socket_path).set_policy(now(), &mut self.node, &config.policy);
+        self.captures.review(self.node.access());
         self.set_bounds(config);
         let keys = config.keys.as_ref().map(tracing::field::display);
         tracing::info!(keys, "reloaded");
@@ -240,6 +245,7 @@ impl Daemon {
         if self.node.finish_stop(now(), &mut self.hca) {
             self.state_dir.remove_if_default();
         }
+        self.captures.stop();
         tracing::info!("stopped");
         Ok(())
     }
@@ -259,6 +265,7 @@ impl Daemon {
                 LISTENER => self.clients.accepting = true,
                 token if Network::owns(token) => self.network.on_ready(token, now, &mut self.hca),
                 ALARM => {}
+                CAPTURES => self.captures.on_ready(event),
                 RELOAD => reloaded = self.mailbox.take(),
                 SEEDS => self.node.set_seeds(now(), &self.resolver.seeds()),
                 Token(key) => self
@@ -282,6 +289,7 @@ impl Daemon {
             lifeline,
             hca: &mut self.hca,
             operator: &mut self.operator,
+            captures: &mut self.captures,
         });
         self.claims.check_absentees(now, &mut self.node);
         let may_spin = self.spinner.may_spin(now.as_nanos());
@@ -293,12 +301,13 @@ impl Daemon {
         let worked = self.node.turn(now, &mut self.hca);
         self.clients.announce_binds(now, &mut self.node, lifeline);
         self.clients.pass_on(&mut self.node, &self.claims);
+        self.captures.serve(&mut self.hca);
         worked
     }
 
     /// Yields if the node is only watching for work, and returns how long the next wait may be.
     fn rest(&mut self, worked: bool) -> Option<Duration> {
-        if worked || self.clients.has_work() {
+        if worked || self.clients.has_work() || self.captures.has_work() {
             return Some(Duration::ZERO);
         }
         let now = now();

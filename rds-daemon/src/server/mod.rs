@@ -3,6 +3,7 @@
 mod alarm_clock;
 mod binding;
 mod callers;
+mod captures;
 mod claims;
 mod client;
 mod clients;

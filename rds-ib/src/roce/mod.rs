@@ -10,6 +10,7 @@ mod table;
 
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -28,6 +29,7 @@ use crate::limits::{
     MAX_TIMERS_PER_TURN, RECEIVE_RETRY, REORDER_POOL_BYTES, SEND_POOL_BYTES, TURN_BYTES,
 };
 use crate::prefix::{AllowList, Screened};
+use crate::tap::{Content, Leg, Observer, Tap, Tapped};
 use crate::time::earlier;
 use crate::{
     ChannelId, ChannelStats, CloseReason, Endpoint, Event, Hca, Inquirer, Link, LookupData,
@@ -68,6 +70,7 @@ pub struct RoceHca<L = UdpLink> {
     lent: Option<Vec<u8>>,
     /// What `send` lends.
     draft: Box<[u8]>,
+    tap: Tap,
 }
 
 impl RoceHca {
@@ -97,6 +100,7 @@ impl<L: Link> RoceHca<L> {
             timers_left: 0,
             lent: None,
             draft: vec![0; RDMA_MESSAGE_BYTES].into(),
+            tap: Tap::default(),
         }
     }
 
@@ -121,6 +125,7 @@ impl<L: Link> RoceHca<L> {
             if batch.offset == arrival.bytes.len() {
                 (batch.index, batch.offset) = (batch.index + 1, 0);
             }
+            self.tap.packet(Leg::of(&arrival), Content::whole(packet));
             self.engine.on_packet(now, arrival.from, packet, &self.link);
             return true;
         }
@@ -131,6 +136,7 @@ impl<L: Link> RoceHca<L> {
 
     fn transmit(&mut self) {
         let resources = &mut self.engine.resources;
+        resources.outbox.show(&self.tap);
         (resources.outbox).transmit(&mut self.link, &mut resources.counters);
     }
 }
@@ -138,6 +144,12 @@ impl<L: Link> RoceHca<L> {
 impl<L: Link> Screened for RoceHca<L> {
     fn set_allow_list(&mut self, allowed: AllowList) {
         self.engine.allowed = allowed;
+    }
+}
+
+impl<L: Link> Tapped for RoceHca<L> {
+    fn set_observer(&mut self, observer: Option<Arc<dyn Observer>>) {
+        self.tap = Tap::new(observer, &[SocketAddr::new(self.engine.local, UDP_PORT)]);
     }
 }
 

@@ -10,6 +10,7 @@ use super::counters::Counters;
 use crate::ChannelId;
 use crate::limits::MAX_TRAIN_BYTES;
 use crate::link::{Link, Train, TransmitError};
+use crate::tap::{Content, Leg, Tap};
 
 #[derive(Debug)]
 struct QueuedTrain {
@@ -91,6 +92,16 @@ impl Outbox {
         };
         let from = self.local;
         Flow { from, to }.seal(&mut self.bytes[start..], place as u16);
+    }
+
+    pub fn show(&self, tap: &Tap) {
+        if tap.is_on() {
+            for train in &self.trains {
+                for packet in self.bytes[train.bytes.clone()].chunks(train.packet_bytes) {
+                    tap.packet(Leg::to(0, train.to, false), Content::whole(packet));
+                }
+            }
+        }
     }
 
     /// Empties the outbox. What the link will not take is lost, as it would be in any full queue.

@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use rds_proto::roce::{CrcKey, Label, Packet, Qpn, SEND_HEADER_BYTES, reset_packet};
 
-use super::Resources;
 use super::channel::State;
 use super::counters::DropReason;
 use super::engine::{Completion, Engine};
@@ -110,12 +109,9 @@ impl Engine {
             if (packet.message.is_some() || packet.extension.path_probe)
                 && self.may_answer_stray(now)
             {
-                let Resources {
-                    outbox, counters, ..
-                } = &mut self.resources;
                 let reset = reset_packet(&packet.bth, packet.extension.packet_number);
-                counters.resets_sent += 1;
-                outbox.push_copy(&way, &reset, counters);
+                self.resources.counters.resets_sent += 1;
+                self.resources.push_readable(way, &reset);
             }
             return Err(DropReason::UnknownQueuePair);
         };

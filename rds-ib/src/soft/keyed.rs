@@ -12,6 +12,7 @@ use super::counters::DropReason;
 use super::engine::Engine;
 use super::paths::Way;
 use super::secrets::Addressing;
+use crate::tap::{Content, Leg};
 use crate::{CloseReason, KeyFault, KeyId, Keyring, Link, Time};
 
 impl Engine {
@@ -50,11 +51,13 @@ impl Engine {
         index: usize,
         place: Range<usize>,
     ) -> Result<(), DropReason> {
-        let way = Way::of(&link.arrival(index));
+        let arrival = link.arrival(index);
+        let (way, leg) = (Way::of(&arrival), Leg::of(&arrival));
         match Sealed::parse(&mut link.arrival_mut(index)[place.clone()]) {
             Ok(Sealed::Connected(packet)) => {
-                self.open_connected(now, way, packet)?;
+                self.open_connected(now, way, leg, packet)?;
                 let arrival = link.arrival(index);
+                (self.resources.tap).packet(leg, Content::untagged(&arrival.bytes[place.clone()]));
                 let plain = &arrival.bytes[place.start..place.end - TAG_SURPLUS_BYTES];
                 let packet = Packet::parse(plain).map_err(|_| DropReason::Malformed)?;
                 self.on_parsed(now, index, &arrival, place, packet, link)
@@ -65,6 +68,8 @@ impl Engine {
                 text,
                 tags,
             }) => {
+                let shown = Content::withholding(text, size_of_val(tags));
+                self.resources.tap.packet(leg, shown);
                 let id = self.channels.by_peer_qpn(way.remote.ip(), unknown);
                 let issuer = self.channels[id.ok_or(DropReason::StaleReset)?].node;
                 let mut keys = self.keys.iter().flat_map(Keyring::keys);
@@ -74,7 +79,7 @@ impl Engine {
                 self.on_reset(now, way, unknown, packet_number)
             }
             Ok(Sealed::Envelope(mut envelope)) => {
-                let addressing = self.open_envelope(now, way, &mut envelope)?;
+                let addressing = self.open_envelope(now, way, leg, &mut envelope)?;
                 let (letter, salt) = (envelope.letter(), envelope.label.salt);
                 self.on_mad(
                     now,
@@ -84,7 +89,11 @@ impl Engine {
                     link,
                 )
             }
-            Err(_) => self.on_unsealed(now, way, &link.arrival(index).bytes[place]),
+            Err(_) => {
+                let packet = &link.arrival(index).bytes[place];
+                self.resources.tap.packet(leg, Content::whole(packet));
+                self.on_unsealed(now, way, packet)
+            }
         }
     }
 
@@ -93,13 +102,30 @@ impl Engine {
         &mut self,
         now: Time,
         way: Way,
-        packet: SealedConnected<'_>,
+        leg: Leg,
+        mut packet: SealedConnected<'_>,
     ) -> Result<(), DropReason> {
-        let id = self.channels.by_qpn(packet.bth.destination);
-        let Some(id) = id.filter(|&id| !self.channels[id].is_closed()) else {
-            self.send_sealed_reset(now, way, &packet.bth, packet.packet_number);
-            return Err(DropReason::UnknownQueuePair);
+        let Err(reason) = self.decrypt(&mut packet) else {
+            packet.restore();
+            return Ok(());
         };
+        self.show_unopened(leg, packet.header, packet.body);
+        if matches!(reason, DropReason::UnknownQueuePair) {
+            self.send_sealed_reset(now, way, &packet.bth, packet.packet_number);
+        }
+        Err(reason)
+    }
+
+    /// A body that failed to open may hold our key stream, so none is shown.
+    fn show_unopened(&self, leg: Leg, header: &[u8], body: &[u8]) {
+        (self.resources.tap).packet(leg, Content::withholding(header, body.len()));
+    }
+
+    #[inline]
+    fn decrypt(&mut self, packet: &mut SealedConnected<'_>) -> Result<(), DropReason> {
+        let id = self.channels.by_qpn(packet.bth.destination);
+        let id = id.filter(|&id| !self.channels[id].is_closed());
+        let id = id.ok_or(DropReason::UnknownQueuePair)?;
         let secrets = self.channels[id].secrets.as_mut();
         let secrets = secrets.ok_or(DropReason::NotEstablished)?;
         let opener = secrets.opener.as_mut().ok_or(DropReason::NotEstablished)?;
@@ -114,7 +140,6 @@ impl Engine {
         ) {
             return Err(DropReason::BadTag);
         }
-        packet.restore();
         Ok(())
     }
 
@@ -130,15 +155,15 @@ impl Engine {
         for (tag, key) in room.as_chunks_mut().0.iter_mut().zip(keys) {
             *tag = key.reset_tag(self.paths.identity(), text);
         }
-        let resources = &mut self.resources;
-        resources.counters.resets_sent += 1;
-        (resources.outbox).push_copy(&way, &reset, &mut resources.counters);
+        self.resources.counters.resets_sent += 1;
+        self.resources.push_readable(way, &reset);
     }
 
     fn open_envelope(
         &mut self,
         now: Time,
         way: Way,
+        leg: Leg,
         envelope: &mut Envelope<'_>,
     ) -> Result<Addressing, DropReason> {
         let label = envelope.label;
@@ -147,6 +172,7 @@ impl Engine {
             .as_ref()
             .and_then(|keys| keys.get(KeyId(label.key_id)))
         else {
+            self.show_unopened(leg, envelope.header, envelope.body);
             self.turn_away(
                 now,
                 way,
@@ -157,9 +183,11 @@ impl Engine {
             return Err(DropReason::UnknownKey);
         };
         if !key.open(envelope) {
+            self.show_unopened(leg, envelope.header, envelope.body);
             return Err(DropReason::BadTag);
         }
         let letter = envelope.letter();
+        self.resources.tap.letter(leg, &letter);
         let addressing = Addressing {
             from: letter.from,
             to: letter.to,

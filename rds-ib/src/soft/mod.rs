@@ -14,6 +14,7 @@ mod secrets;
 mod table;
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rds_proto::cluster::{MAX_PORTS, PathEntry};
@@ -24,12 +25,13 @@ use self::counters::{Counters, DropReason};
 use self::engine::{Completion, Engine};
 use self::migration::Order;
 use self::outbox::Outbox;
-use self::paths::{Path, PathCache};
+use self::paths::{Path, PathCache, Way};
 pub(crate) use self::secrets::Addressing;
 use crate::common::pool::{Pool, Span};
 use crate::crypto::Cookies;
 use crate::limits::{MAX_TIMERS_PER_TURN, RECEIVE_RETRY, REORDER_POOL_BYTES, SEND_POOL_BYTES};
 use crate::prefix::{AllowList, Screened};
+use crate::tap::{Content, Leg, Observer, Tap, Tapped};
 use crate::time::earlier;
 use crate::{
     AlternatePath, ChannelId, ChannelStats, Endpoint, Entropy, Event, Hca, Inquirer, KeyFault,
@@ -44,6 +46,15 @@ struct Resources {
     reorder_pool: Pool,
     outbox: Outbox,
     counters: Counters,
+    tap: Tap,
+}
+
+impl Resources {
+    /// Queues a packet that belongs to no queue pair, and hides nothing.
+    fn push_readable(&mut self, way: Way, packet: &[u8]) {
+        self.tap.packet(way.outward(false), Content::whole(packet));
+        self.outbox.push_copy(&way, packet, &mut self.counters);
+    }
 }
 
 /// How far the link's current batch has been read.
@@ -91,6 +102,7 @@ impl<L: Link> SoftHca<L> {
             reorder_pool: Pool::new(REORDER_POOL_BYTES),
             outbox: Outbox::new(link.max_train_packets(), locals.len() > 1),
             counters: Counters::default(),
+            tap: Tap::default(),
         };
         Self {
             link,
@@ -157,8 +169,14 @@ impl<L: Link> SoftHca<L> {
                     (cursor.arrival, cursor.offset) = (index + 1, 0);
                 }
                 engine.resources.counters.packets_received += 1;
+                let is_allowed = engine.allowed.allows(arrival.from.ip());
+                if engine.resources.tap.is_on() && !(is_allowed && engine.keys.is_some()) {
+                    // One that we try to open is shown after that.
+                    let packet = Content::whole(&arrival.bytes[start..end]);
+                    engine.resources.tap.packet(Leg::of(&arrival), packet);
+                }
                 let outcome = match engine.keys {
-                    _ if !engine.allowed.allows(arrival.from.ip()) => Err(DropReason::NotAllowed),
+                    _ if !is_allowed => Err(DropReason::NotAllowed),
                     None => engine.on_packet(now, index, &arrival, start..end, &self.link),
                     Some(_) => engine.on_sealed_packet(now, &mut self.link, index, start..end),
                 };
@@ -191,6 +209,12 @@ impl<L: Link> SoftHca<L> {
 impl<L: Link> Screened for SoftHca<L> {
     fn set_allow_list(&mut self, allowed: AllowList) {
         self.engine.allowed = allowed;
+    }
+}
+
+impl<L: Link> Tapped for SoftHca<L> {
+    fn set_observer(&mut self, observer: Option<Arc<dyn Observer>>) {
+        self.engine.resources.tap = Tap::new(observer, self.engine.paths.locals());
     }
 }
 

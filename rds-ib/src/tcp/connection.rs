@@ -83,6 +83,7 @@ pub struct Connection {
     pub decoder: Decoder,
     /// The start of a frame whose rest has not come.
     pub partial: Vec<u8>,
+    pub bytes_read: u64,
     pub readable: bool,
     pub held: bool,
     /// No more will arrive, so what is there is read even if held.
@@ -123,6 +124,7 @@ impl Connection {
             deadline: None,
             decoder: Decoder::default(),
             partial: Vec::new(),
+            bytes_read: 0,
             readable: state == State::Arrived,
             held: false,
             ending: false,

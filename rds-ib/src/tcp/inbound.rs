@@ -4,6 +4,7 @@ use std::io::{ErrorKind, Read};
 use std::mem;
 use std::ops::Range;
 
+use rds_proto::local::capture::Form;
 use rds_proto::roce::TAG_BYTES;
 
 use super::TcpHca;
@@ -11,6 +12,7 @@ use super::connection::{Protection, State, id_of};
 use super::listening::LISTENERS;
 use super::wire::{Fault, Frame};
 use crate::limits::{RAW_MESSAGE_BYTES, TCP_HANDSHAKES_PER_TURN, TCP_STEPS_PER_TURN, TURN_BYTES};
+use crate::tap::Direction;
 use crate::{ChannelId, Time};
 
 /// What one connection reads before the next has its turn.
@@ -143,8 +145,11 @@ impl TcpHca {
         self.counters.bytes_received += count as u64;
         self.budget.bytes = self.budget.bytes.saturating_sub(count);
         let is_piece = connection.is_raw && connection.state == State::Open;
+        let (peer, start) = (connection.peer, connection.bytes_read);
+        connection.bytes_read += count as u64;
         self.table.queue_reader(id);
         if is_piece {
+            (self.tap).stream(Direction::In, peer, id, start, &self.buffer[..count]);
             return Step::Message(id, 0..count);
         }
         self.parse(now, id, 0..kept + count)
@@ -195,6 +200,10 @@ impl TcpHca {
         Ok(match taken {
             None => None,
             Some((Frame::Message(body), length)) if connection.state == State::Open => {
+                let form = Form::TcpMessage {
+                    channel: id.number(),
+                };
+                self.tap.message(Direction::In, connection.peer, form, body);
                 let end = length - trailer;
                 let message = Some(end - body.len()..end);
                 Some(Taken { length, message })

@@ -20,6 +20,7 @@ use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -40,6 +41,7 @@ use crate::limits::{
 };
 use crate::link::{self, sys};
 use crate::prefix::{AllowList, Screened};
+use crate::tap::{Observer, Tap, Tapped};
 use crate::time::earlier;
 use crate::{
     ChannelId, ChannelStats, CloseReason, Endpoint, Entropy, Event, Hca, Inquirer, Keyring,
@@ -83,6 +85,7 @@ pub struct TcpHca {
     counters: Counters,
     log_limit: LogLimit,
     refusal_log: LogLimit,
+    tap: Tap,
 }
 
 impl TcpHca {
@@ -127,6 +130,7 @@ impl TcpHca {
             counters: Counters::default(),
             log_limit: LogLimit::new(1, TCP_LOG_INTERVAL),
             refusal_log: LogLimit::new(1, REFUSAL_LOG_INTERVAL),
+            tap: Tap::default(),
         })
     }
 
@@ -173,6 +177,12 @@ impl Screened for TcpHca {
 
     fn replace_keys(&mut self, keys: &crate::Keyring) {
         self.set_keys(keys.clone());
+    }
+}
+
+impl Tapped for TcpHca {
+    fn set_observer(&mut self, observer: Option<Arc<dyn Observer>>) {
+        self.tap = Tap::new(observer, &[SocketAddr::new(self.local.ip(), 0)]);
     }
 }
 

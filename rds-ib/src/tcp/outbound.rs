@@ -6,6 +6,8 @@ use std::mem;
 use std::net::Shutdown;
 use std::time::Duration;
 
+use rds_proto::local::capture::Form;
+
 use super::TcpHca;
 use super::connection::{Connection, Protection, State};
 use super::lookup::Question;
@@ -15,6 +17,7 @@ use crate::limits::{
     TURN_BYTES,
 };
 use crate::link::sys;
+use crate::tap::Direction;
 use crate::{ChannelId, CloseReason, Event, SendStatus, Time};
 
 /// The raw channels with bytes in flight. The kernel announces no acknowledgement, so it is asked.
@@ -84,9 +87,17 @@ impl TcpHca {
                 break SendStatus::Drained;
             }
             let outbox = self.outboxes.provide(&mut connection.outbox);
-            match connection.is_raw {
-                true => outbox.extend_from_slice(&lent[..length]),
-                false => connection.put(Frame::Message(&lent[..length])),
+            let (peer, message) = (connection.peer, &lent[..length]);
+            if connection.is_raw {
+                outbox.extend_from_slice(message);
+                let start = connection.bytes_written + (waiting - connection.outbox_sent) as u64;
+                self.tap.stream(Direction::Out, peer, id, start, message);
+            } else {
+                connection.put(Frame::Message(message));
+                let form = Form::TcpMessage {
+                    channel: id.number(),
+                };
+                self.tap.message(Direction::Out, peer, form, message);
             }
             self.outbox_bytes += connection.outbox.len() - waiting;
         };

@@ -2,6 +2,8 @@
 
 use std::net::IpAddr;
 
+use rds_proto::local::capture::Form;
+
 use super::sys::{CmId, QueuePair};
 use super::{Pending, VerbsHca};
 use crate::limits::{VERBS_PATIENCE, VERBS_TIME_WAIT};
@@ -67,6 +69,16 @@ pub(super) struct Channel {
     pub in_flight: usize,
     pub is_blocked: bool,
     pub deadline: Option<Time>,
+}
+
+impl Channel {
+    /// What its messages are to a capture.
+    pub fn form(&self, id: ChannelId) -> Form {
+        Form::VerbsMessage {
+            channel: id.number(),
+            is_linux: self.service == ServiceId::LINUX,
+        }
+    }
 }
 
 impl VerbsHca {

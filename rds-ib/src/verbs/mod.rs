@@ -32,6 +32,7 @@ use self::sys::{Arrival, Completion, Manager};
 use crate::hca::only_path;
 use crate::limits::*;
 use crate::prefix::{AllowList, Screened};
+use crate::tap::{Direction, Observer, Tap, Tapped};
 use crate::time::earlier;
 use crate::{
     Carrier, ChannelId, ChannelStats, Endpoint, Event, Hca, Inquirer, LookupData, LookupId,
@@ -84,6 +85,7 @@ pub struct VerbsHca {
     /// No deadline is earlier. Moving one later therefore costs nothing.
     sweep_at: Option<Time>,
     counters: Counters,
+    tap: Tap,
 }
 
 impl VerbsHca {
@@ -114,6 +116,7 @@ impl VerbsHca {
             blocked: Vec::new(),
             sweep_at: None,
             counters: Counters::default(),
+            tap: Tap::default(),
         };
         hca.attach()?;
         hca.check_ports()?;
@@ -161,6 +164,12 @@ impl VerbsHca {
 impl Screened for VerbsHca {
     fn set_allow_list(&mut self, allowed: AllowList) {
         self.allowed = allowed;
+    }
+}
+
+impl Tapped for VerbsHca {
+    fn set_observer(&mut self, observer: Option<Arc<dyn Observer>>) {
+        self.tap = Tap::new(observer, &[SocketAddr::new(self.local, 0)]);
     }
 }
 
@@ -265,7 +274,13 @@ impl Hca for VerbsHca {
         Some(match self.events.pop_front()? {
             // The queues are not closed while anything is left to tell.
             Pending::Message(id, arrival) => {
-                Event::Message(id, self.attachment.queues.as_mut()?.read(arrival))
+                let message = self.attachment.queues.as_mut()?.read(arrival);
+                if self.tap.is_on()
+                    && let Some(channel) = self.channels.get(&id)
+                {
+                    (self.tap).message(Direction::In, channel.peer, channel.form(id), message);
+                }
+                Event::Message(id, message)
             }
             Pending::Other(_, event) => event,
         })

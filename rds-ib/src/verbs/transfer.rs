@@ -6,6 +6,7 @@ use super::channel::{Channel, Stage};
 use super::sys::{Arrival, Completion, Fault, QueuePair, Queues};
 use super::{Pending, VerbsHca};
 use crate::limits::{MAX_SILENCE, VERBS_SEND_DEPTH, VERBS_SEND_SHARE};
+use crate::tap::Direction;
 use crate::time::earlier;
 use crate::{ChannelId, CloseReason, Event, SendStatus, Time};
 
@@ -26,6 +27,14 @@ impl VerbsHca {
         let open = (self.channels.get_mut(&id)).filter(|channel| channel.stage == Stage::Open);
         let (Some(channel), Some(queues)) = (open, &mut self.attachment.queues) else {
             return SendStatus::Blocked;
+        };
+        let (tap, peer, form) = (&self.tap, channel.peer, channel.form(id));
+        let fill = &mut |buffer: &mut [u8]| {
+            let len = fill(buffer);
+            if len > 0 {
+                tap.message(Direction::Out, peer, form, &buffer[..len]);
+            }
+            len
         };
         while channel.may_draft(queues) {
             let pair = channel.pair.as_mut().expect("an open channel has one");

@@ -288,6 +288,11 @@ pub const LOG_INTERVAL: Duration = Duration::from_secs(1);
 /// How many users, and how many peers, have such a limit each. The rest share one.
 pub const MAX_LOG_CAUSES: usize = 64;
 
+/// Captures at once; what each may have waiting for its client; and what it is sent in one turn.
+pub const MAX_CAPTURES: usize = 4;
+pub const CAPTURE_BACKLOG_BYTES: usize = 8 << 20;
+pub const CAPTURE_TURN_BYTES: usize = 512 << 10;
+
 /// How many processes may share one socket. Each wake-up is a system call for each of them.
 pub const MAX_SOCKET_CONNECTIONS: usize = 1024;
 

@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
+use super::capture::Selection;
 use super::{Bookmark, Examination, Info, Page};
 use crate::cluster::{Listing, Query};
 use crate::datagram::SocketId;
@@ -41,6 +42,8 @@ pub enum Request {
     LogLevel(Option<LogLevel>),
     /// The reply waits until the way to this host has been tried, for up to 7 s.
     Examine(IpAddr),
+    /// Makes this connection a capture.
+    Capture(Selection),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,6 +75,8 @@ pub enum Reply {
     /// The level that now holds. None if the daemon is part of a program that keeps its own log.
     LogLevel(Option<LogLevel>),
     Examination(Examination),
+    /// Only the capture's records follow.
+    Capturing,
 }
 
 /// Why the daemon did not do as asked.

@@ -1,5 +1,6 @@
 //! What a client and its daemon say to each other: messages on the Unix socket, records in the rings.
 
+pub mod capture;
 mod examination;
 mod frame;
 mod info;

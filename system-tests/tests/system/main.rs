@@ -5,6 +5,7 @@ mod checker;
 mod cluster;
 mod crash;
 mod delivery;
+mod dissector;
 mod doctor;
 mod failover;
 mod full_state;

@@ -123,6 +123,37 @@ print(len(own.getsockopt(socket.SOL_RDS, 10006, 1024)) // 28)
 
 #[test]
 #[ignore = "needs root"]
+fn only_an_admin_captures_and_only_for_as_long_as_it_is_one() {
+    let machine = Machine::new();
+    machine.configure("access.admins = [61001]");
+    let mut daemon = machine.start_daemon(ROOT, &["--config", CONFIG]);
+    let capture = |user| Process::spawn(&mut machine.cli(user, &["capture", "-w", "-"]));
+    let refused = capture(BOB).finish().exits(1);
+    assert!(
+        refused
+            .says(&["user 61002 is not an admin"])
+            .stdout
+            .is_empty()
+    );
+
+    let [mut alices, mut roots] = [ALICE, ROOT].map(capture);
+    alices.wait_for_stderr("capturing");
+    roots.wait_for_stderr("capturing");
+    daemon.wait_for_stderr(&format!("capture started uid=61001 pid={}", alices.pid()));
+    machine.configure("");
+    daemon.signal(Signal::HUP);
+    alices.finish().exits(1).says(&["no longer an admin"]);
+    roots.stop(Signal::INT).succeeds();
+
+    machine.make_dir("/run/alice", ALICE, 0o755);
+    run(machine.command(ALICE, "touch").arg("/run/alice/planted")).succeeds();
+    run(&mut machine.cli(ROOT, &["capture", "-w", "/run/alice/planted"]))
+        .exits(1)
+        .says(&["user 61001 owns it"]);
+}
+
+#[test]
+#[ignore = "needs root"]
 fn users_and_groups_in_the_file_decide_and_a_reload_spares_what_is_open() {
     let (by_primary, by_supplementary) = (BOB.with_primary(61_100), BOB.with_groups(&[7, 61_100]));
     let machine = Machine::new();

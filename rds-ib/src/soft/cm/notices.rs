@@ -67,9 +67,8 @@ impl Engine {
                 remote_id: reference,
                 body: CmBody::Reject(Rejection::new(Subject::Request, NOTICES[kind].1, &[])),
             };
-            let counters = &mut self.resources.counters;
-            counters.rejects_sent += 1;
-            (self.resources.outbox).push_copy(&way, &mad_packet(&notice.to_bytes()), counters);
+            self.resources.counters.rejects_sent += 1;
+            (self.resources).push_readable(way, &mad_packet(&notice.to_bytes()));
         }
     }
 

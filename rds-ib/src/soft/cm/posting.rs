@@ -58,7 +58,7 @@ impl Engine {
         counters.rejects_sent += u64::from(matches!(message.body, CmBody::Reject(_)));
         let Some(keys) = &self.keys else {
             let packet = mad_packet(&message.to_bytes());
-            return self.resources.outbox.push_copy(&way, &packet, counters);
+            return self.resources.push_readable(way, &packet);
         };
         let Some((Addressing { from, to, .. }, key)) =
             addressing.and_then(|it| Some((it, keys.get(it.key)?)))
@@ -90,6 +90,7 @@ impl Engine {
             },
             salt: self.entropy.draw(),
         };
+        (self.resources.tap).letter(way.outward(false), &letter);
         let mut packet = [0; ENVELOPE_BYTES];
         key.seal(Envelope::arrange(&mut packet, label, &letter));
         self.resources.outbox.push_copy(&way, &packet, counters);

@@ -68,6 +68,10 @@ impl PathCache {
         &self.local_ports
     }
 
+    pub fn locals(&self) -> &[SocketAddr] {
+        &self.locals
+    }
+
     pub fn local_address(&self, way: Way) -> IpAddr {
         self.locals[usize::from(way.port)].ip()
     }

@@ -8,6 +8,7 @@ use std::net::SocketAddr;
 
 pub use self::cache::{PathCache, usable_ports};
 pub use self::reduced::ReducedPaths;
+use crate::tap::Leg;
 use crate::{Route, Routes};
 
 /// From one of this node's ports to one of another's.
@@ -41,6 +42,11 @@ impl Way {
             port: arrival.port,
             remote: arrival.from,
         }
+    }
+
+    #[inline]
+    pub fn outward(self, ecn_capable: bool) -> Leg {
+        Leg::to(self.port, self.remote, ecn_capable)
     }
 }
 

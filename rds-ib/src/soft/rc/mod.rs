@@ -241,6 +241,7 @@ impl QueuePair {
                 send_pool,
                 outbox,
                 counters,
+                tap,
                 ..
             } = resources;
             let owner = Owner {
@@ -272,7 +273,7 @@ impl QueuePair {
                     bth,
                     extension,
                 );
-                self.trailer.seal(packet, bth);
+                (self.trailer).seal(packet, bth, tap, self.way.outward(owner.ecn_capable));
                 sent_data = true;
             });
         }
@@ -320,7 +321,7 @@ impl QueuePair {
         let packet = resources.outbox.push_blank(&self.way, bytes);
         let messages = self.receiver.message_count();
         frame_ack(packet, bth, messages, extension, &ranges[..count]);
-        self.trailer.seal(packet, bth);
+        (self.trailer).seal(packet, bth, &resources.tap, self.way.outward(false));
         if pad_to.is_none() {
             resources.counters.acks_sent += 1;
             self.receiver.on_ack_sent();

@@ -69,7 +69,7 @@ impl QueuePair {
         let mut room = [0; ACK_OVERHEAD_BYTES + TAG_SURPLUS_BYTES];
         let packet = &mut room[..ACK_OVERHEAD_BYTES + self.trailer.surplus_bytes()];
         frame_ack(packet, bth, 0, extension, &[]);
-        self.trailer.seal(packet, bth);
+        (self.trailer).seal(packet, bth, &resources.tap, way.outward(false));
         resources
             .outbox
             .push_copy(&way, packet, &mut resources.counters);

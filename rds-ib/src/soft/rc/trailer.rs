@@ -5,6 +5,7 @@ use rds_proto::roce::{Bth, CrcKey, SealedConnected, TAG_SURPLUS_BYTES};
 use crate::Time;
 use crate::crypto::Sealer;
 use crate::soft::counters::Counters;
+use crate::tap::{Content, Leg, Tap};
 
 #[derive(Debug)]
 pub enum Trailer {
@@ -29,12 +30,17 @@ impl Trailer {
         }
     }
 
-    /// Finishes a packet that has the header `bth`, and room for this at its end.
+    /// Finishes a packet that has the header `bth`, and room for this at its end. `tap` is shown
+    /// it in the clear.
     #[inline]
-    pub fn seal(&mut self, packet: &mut [u8], bth: Bth) {
+    pub fn seal(&mut self, packet: &mut [u8], bth: Bth, tap: &Tap, leg: Leg) {
         match self {
-            Self::Crc(key) => key.seal(packet),
+            Self::Crc(key) => {
+                key.seal(packet);
+                tap.packet(leg, Content::whole(packet));
+            }
             Self::Tag(sealer) => {
+                tap.packet(leg, Content::untagged(packet));
                 let packet = SealedConnected::arrange(packet, bth, sealer.generation());
                 sealer.seal(packet.packet_number, packet.header, packet.body);
             }
