@@ -64,8 +64,8 @@ fn rough(mut value: f64, step: f64, units: &[&str]) -> String {
         value /= step;
         unit += 1;
     }
-    let tenths = (value * 10.0).round();
-    let decimals = usize::from(tenths < 100.0 && (unit > 0 || tenths % 10.0 != 0.0));
+    let has_tenths = if unit == 0 { 0.05..0.95 } else { 0.0..9.95 };
+    let decimals = usize::from(has_tenths.contains(&value));
     format!("{value:.decimals$}{}", units[unit])
 }
 
@@ -144,8 +144,8 @@ mod tests {
             ["0 B", "999 B", "1.0 KiB", "10 KiB", "1.0 MiB", "112 MiB"]
         );
         assert_eq!(
-            [0.0, 0.5, 0.998, 12.4, 999.6, 2.5e6].map(rough_count),
-            ["0", "0.5", "1", "12", "1.0k", "2.5M"]
+            [0.0, 0.5, 0.998, 9.9, 999.6, 2.5e6].map(rough_count),
+            ["0", "0.5", "1", "10", "1.0k", "2.5M"]
         );
         assert_eq!([84.0, 1500.0].map(rough_micros), ["84 µs", "1.5 ms"]);
         assert_eq!(

@@ -89,6 +89,8 @@ fn no_color_leaves_bold_and_takes_colour() {
         shown.contains("\x1b[1mrdsd") && !shown.contains("38;5;"),
         "{shown:?}"
     );
+    // A colour that is merely emptied reads as a reset, which ends bold and reverse as well.
+    assert!(!shown.contains("\x1b[;m"), "{shown:?}");
 }
 
 #[test]

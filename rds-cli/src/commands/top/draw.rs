@@ -33,7 +33,8 @@ pub fn all(buffer: &mut Buffer, monitor: &Monitor, controls: &mut Controls, now:
     };
 
     let from = |least_height: u16, rows: u16| Length(if height >= least_height { rows } else { 0 });
-    let status_rows = (status.len() as u16).min(height.div_ceil(8));
+    let wraps = (status.iter()).map(|line| line.width().div_ceil(width.max(1).into()));
+    let status_rows = wraps.sum::<usize>().min(height.div_ceil(8).into()) as u16;
     // The graphs make room for a longer status, so that the tables hold still.
     let graph_rows = match width {
         ..60 => 0,
@@ -67,7 +68,7 @@ pub fn all(buffer: &mut Buffer, monitor: &Monitor, controls: &mut Controls, now:
         Focus::Peers => selection(buffer, areas, &model.peers, &mut controls.peers),
         Focus::Sockets => selection(buffer, areas, &model.sockets, &mut controls.sockets),
     };
-    title(model, graphed.as_deref()).render(title_area, buffer);
+    title(model, graphed.as_deref(), width).render(title_area, buffer);
     if graphed.is_none() {
         graphs::draw(buffer, graph_area, graphs::HOST, &model.history);
     }
@@ -84,7 +85,7 @@ fn wrapped(lines: Vec<Line<'static>>) -> Paragraph<'static> {
     Paragraph::new(lines).wrap(Wrap { trim: false })
 }
 
-fn title(model: &Model, graphed: Option<&str>) -> Line<'static> {
+fn title(model: &Model, graphed: Option<&str>, width: u16) -> Line<'static> {
     let node = &model.node;
     let facts = [
         graphed.map(|name| format!("graphs of {name}")),
@@ -93,12 +94,22 @@ fn title(model: &Model, graphed: Option<&str>) -> Line<'static> {
         (node.cluster.as_ref()).map(|name| format!("cluster {}", printable(name))),
         node.master.map(|master| format!("master {master}")),
     ];
-    let facts = (facts.into_iter().flatten()).flat_map(|fact| [SEPARATOR.dim(), fact.into()]);
-    Line::from_iter(
-        [format!("rdsd {}", node.addr).bold()]
-            .into_iter()
-            .chain(facts),
-    )
+    let mut line = Line::from(format!("rdsd {}", node.addr).bold());
+    for fact in facts.into_iter().flatten() {
+        // Half an address would mislead, so what does not fit is left out.
+        let _ = append(&mut line, fact.into(), width);
+    }
+    line
+}
+
+/// Gives `part` back if `line` has no room for all of it.
+fn append<'a>(line: &mut Line<'a>, part: Span<'a>, width: u16) -> Result<(), Span<'a>> {
+    let separator = SEPARATOR.dim();
+    if line.width() + separator.width() + part.width() > width.into() {
+        return Err(part);
+    }
+    line.extend([separator, part]);
+    Ok(())
 }
 
 fn away(absence: &Absence) -> Vec<Line<'static>> {
@@ -120,13 +131,11 @@ fn health(model: &Model, width: u16) -> Vec<Line<'static>> {
             Severity::Fault => text.red().bold(),
             Severity::Warning => text.yellow(),
         };
-        let separator = SEPARATOR.dim();
-        match lines.last_mut() {
-            Some(line) if line.width() + separator.width() + text.width() <= width.into() => {
-                line.extend([separator, text]);
-            }
-            _ => lines.push(text.into()),
-        }
+        let left_over = match lines.last_mut() {
+            Some(line) => append(line, text, width).err(),
+            None => Some(text),
+        };
+        lines.extend(left_over.map(Line::from));
     }
     if lines.is_empty() {
         let up = (model.peers.iter()).filter(|row| row.item.state == State::Up);
