@@ -67,7 +67,7 @@ class Guide(unittest.TestCase):
     def watch_it(self) -> None:
         look_at_top(self.one, self.page.next("top"), "10.0.0.2")
         self.on_first("sessions", r"10\.0\.0\.2 +up")
-        self.on_first("journalctl", "ready")
+        self.on_first("journalctl", r"rdsd\[\d+\]: ready")
         self.on_first("/readyz")
         self.on_first("/metrics", "(?m)^rds_")
         self.one.run("ls /usr/share/rds/prometheus/*.y*ml")
@@ -90,7 +90,7 @@ class Guide(unittest.TestCase):
         capture = one.start(self.page.next("capture")).wait_for("capturing")
         one.run("rds-cli send 10.0.0.2:4100 captured")
         capture.stop(signal.SIGINT)
-        self.on_first("tshark", "4100")
+        self.on_first("tshark", r"\d → 4100 Len=8")
 
     def change_a_setting(self) -> None:
         self.on_first("allow")
