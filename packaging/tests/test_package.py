@@ -15,6 +15,7 @@ class WithoutSystemd(unittest.TestCase):
         host.run(f"useradd --create-home alice; mount --mkdir -t tmpfs hidden {ROOT}")
         self.assertNotRegex(host.install(), "(?i)warning|error|fail")
         self.assertEqual(host.run("dpkg --verify rds"), "")
+        host.run("zgrep -q '^==== ring ' /usr/share/doc/rds/third-party-licences.gz")
         host.run("test -L /etc/systemd/system/multi-user.target.wants/rds.service")
 
         acts = host.run("rds-cli --json demo", "alice").splitlines()

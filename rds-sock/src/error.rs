@@ -424,6 +424,7 @@ fn describe(destination: SocketAddr) -> String {
 fn holder(pid: u32, program: &str) -> String {
     match pid {
         0 => "another process".into(),
+        _ if program.is_empty() => format!("pid {pid}"),
         _ => format!("pid {pid} ({})", program.escape_debug()),
     }
 }
