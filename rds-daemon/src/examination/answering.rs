@@ -1,4 +1,4 @@
-//! The callee's side of trials. Each gets one answer a step, for a limited time.
+//! The callee's side of trials. They take turns to be answered, each for a limited time.
 
 use std::collections::BTreeMap;
 
@@ -7,13 +7,35 @@ use rds_proto::codec::Field;
 use rds_proto::session::{TrialAnswer, TrialQuestion};
 
 use super::{send, send_probes};
-use crate::limits::{MAX_ANSWERED_TRIALS, MAX_TRIAL_ROUNDS, TRIAL_ANSWER_TIME};
+use crate::limits::{
+    MAX_ANSWERED_TRIALS, MAX_TRIAL_ROUNDS, TRIAL_ANSWER_TIME, TRIAL_ANSWERS_PER_STEP,
+};
 
 #[derive(Debug)]
 struct Trial {
     accepted_at: Time,
+    /// When it last had its turn.
+    served_at: Time,
     question: Option<TrialQuestion>,
     rounds: u32,
+}
+
+impl Trial {
+    fn answer(&mut self, now: Time, hca: &mut impl Hca, channel: ChannelId) {
+        let Some(question) = self.question else {
+            return;
+        };
+        self.served_at = now;
+        let probes = hca.mtu_probes(channel);
+        let answer = TrialAnswer {
+            largest_received: probes.map_or(0, |probes| probes.largest_received),
+            route_mtu: probes.map_or(0, |probes| probes.route_mtu),
+        };
+        if send(hca, now, channel, &answer, question.padded) {
+            send_probes(hca, now, channel, probes, question.probe_mtu);
+            (self.question, self.rounds) = (None, self.rounds + 1);
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -39,6 +61,7 @@ impl Answering {
         }
         let trial = Trial {
             accepted_at: now,
+            served_at: now,
             question: None,
             rounds: 0,
         };
@@ -48,7 +71,9 @@ impl Answering {
     }
 
     pub fn on_message(&mut self, channel: ChannelId, message: &[u8]) {
-        if let Some(trial) = self.0.get_mut(&channel) {
+        if let Some(trial) = self.0.get_mut(&channel)
+            && trial.rounds < MAX_TRIAL_ROUNDS
+        {
             trial.question = TrialQuestion::from_bytes(message).ok();
         }
     }
@@ -57,24 +82,17 @@ impl Answering {
         self.0.remove(&channel);
     }
 
+    /// Each answer costs a look at the route and two large packets, so a step gives only a few.
     pub fn step(&mut self, now: Time, hca: &mut impl Hca) {
-        self.0.retain(|&channel, trial| {
-            if now - trial.accepted_at >= TRIAL_ANSWER_TIME {
-                hca.disconnect(now, channel);
-                return false;
-            }
-            if let Some(question) = trial.question.filter(|_| trial.rounds < MAX_TRIAL_ROUNDS) {
-                let probes = hca.mtu_probes(channel).unwrap_or_default();
-                let answer = TrialAnswer {
-                    largest_received: probes.largest_received,
-                    route_mtu: probes.route_mtu,
-                };
-                if send(hca, now, channel, &answer, question.padded) {
-                    send_probes(hca, now, channel, question.probe_mtu);
-                    (trial.question, trial.rounds) = (None, trial.rounds + 1);
-                }
-            }
-            true
-        });
+        let is_over = |_: &_, trial: &mut Trial| now - trial.accepted_at >= TRIAL_ANSWER_TIME;
+        for (channel, _) in self.0.extract_if(.., is_over) {
+            hca.disconnect(now, channel);
+        }
+        let trials = self.0.iter_mut();
+        let mut asking = Vec::from_iter(trials.filter(|(_, trial)| trial.question.is_some()));
+        asking.sort_by_key(|(_, trial)| trial.served_at);
+        for (&channel, trial) in asking.into_iter().take(TRIAL_ANSWERS_PER_STEP) {
+            trial.answer(now, hca, channel);
+        }
     }
 }

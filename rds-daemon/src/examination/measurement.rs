@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use rds_ib::{ChannelId, CloseReason, Hca, Time};
+use rds_ib::{ChannelId, CloseReason, Hca, MtuProbes, Time};
 use rds_proto::codec::Field;
 use rds_proto::local::{Contact, Obstacle, PacketSizes};
 use rds_proto::session::{TrialAnswer, TrialQuestion};
@@ -60,9 +60,14 @@ impl Measurement {
             Some(reason) => return Some(Err(Obstacle::Other(reason.to_string()))),
             None => {}
         }
+        // This looks at the route, which a step that only waits has no need of.
+        let only_waits = self.awaits_answer && self.answer.is_none();
+        let probes = (!only_waits)
+            .then(|| hca.mtu_probes(self.channel))
+            .flatten();
         if let Some(answer) = self.answer.take() {
             (self.awaits_answer, self.rounds) = (false, self.rounds + 1);
-            let (packets, is_final) = self.judge(hca, answer);
+            let (packets, is_final) = self.judge(hca, probes, answer);
             self.so_far = Some(contact(hca, self.channel, packets));
             if is_final || self.rounds >= MAX_TRIAL_ROUNDS {
                 return self.so_far.map(Ok);
@@ -72,12 +77,12 @@ impl Measurement {
             return Some(self.give_up(now));
         }
         if !self.awaits_answer {
-            self.ask(now, hca);
+            self.ask(now, hca, probes);
         }
         None
     }
 
-    fn ask(&mut self, now: Time, hca: &mut impl Hca) {
+    fn ask(&mut self, now: Time, hca: &mut impl Hca, probes: Option<MtuProbes>) {
         let so_far = self.so_far.map(|contact| contact.packets);
         let question = TrialQuestion {
             probe_mtu: self.inward.candidate().unwrap_or(0),
@@ -87,13 +92,18 @@ impl Measurement {
         self.asked_at = now;
         if self.awaits_answer {
             let mtu = self.outward.candidate().unwrap_or(0);
-            send_probes(hca, now, self.channel, mtu);
+            send_probes(hca, now, self.channel, probes, mtu);
         }
     }
 
     /// What the rounds so far show, and whether more would add nothing.
-    fn judge(&mut self, hca: &impl Hca, answer: TrialAnswer) -> (PacketSizes, bool) {
-        let Some(probes) = hca.mtu_probes(self.channel) else {
+    fn judge(
+        &mut self,
+        hca: &impl Hca,
+        probes: Option<MtuProbes>,
+        answer: TrialAnswer,
+    ) -> (PacketSizes, bool) {
+        let Some(probes) = probes else {
             let mtu = hca.channel_stats(self.channel).unwrap_or_default().mtu;
             return match self.rounds {
                 1 => (PacketSizes::Stalled { route_mtu: mtu }, false),

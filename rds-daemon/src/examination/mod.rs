@@ -12,7 +12,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::net::IpAddr;
 
 use rds_ib::{
-    AllowList, ChannelId, CloseReason, Hca, KeyFault, OpenError, PeerRules, Time, Transport,
+    AllowList, ChannelId, CloseReason, Hca, KeyFault, MtuProbes, OpenError, PeerRules, Time,
+    Transport,
 };
 use rds_proto::cluster::ClusterKey;
 use rds_proto::codec::{Field, Writer};
@@ -298,8 +299,14 @@ fn send(
 }
 
 /// Sends a probe as large as the route allows, and one of `also_mtu` unless that is zero.
-fn send_probes(hca: &mut impl Hca, now: Time, channel: ChannelId, also_mtu: u32) {
-    let Some(probes) = hca.mtu_probes(channel) else {
+fn send_probes(
+    hca: &mut impl Hca,
+    now: Time,
+    channel: ChannelId,
+    probes: Option<MtuProbes>,
+    also_mtu: u32,
+) {
+    let Some(probes) = probes else {
         return;
     };
     hca.probe_mtu(now, channel, probes.route_mtu);

@@ -246,6 +246,9 @@ pub const STALL_ROUND_TRIPS: u32 = 10;
 pub const MAX_ANSWERED_TRIALS: usize = 256;
 pub const TRIAL_ANSWER_TIME: Duration = Duration::from_secs(6);
 
+/// How many of them get an answer in one step.
+pub const TRIAL_ANSWERS_PER_STEP: usize = 16;
+
 /// Of a peer's ports, how many are looked at to see whether they hold senders back, and how many are listed.
 pub const MAX_PORTS_SEARCHED: usize = 1024;
 pub const MAX_HELD_PORTS: usize = 8;
