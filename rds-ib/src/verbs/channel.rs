@@ -65,6 +65,8 @@ pub(super) struct Channel {
     /// Whether the queue pair was ever joined to the peer's, and so may have taken buffers.
     pub was_connected: bool,
     pub was_open: bool,
+    /// The route's when it opened, or zero.
+    pub mtu: u32,
     /// Messages that are posted and have not completed.
     pub in_flight: usize,
     pub is_blocked: bool,
@@ -107,6 +109,7 @@ impl VerbsHca {
             id: request,
             was_connected: false,
             was_open: false,
+            mtu: 0,
             in_flight: 0,
             is_blocked: false,
             deadline: None,
@@ -145,9 +148,11 @@ impl VerbsHca {
 
     pub(super) fn establish(&mut self, id: ChannelId) {
         self.set_stage(id, Stage::Open);
-        self.channels
-            .entry(id)
-            .and_modify(|channel| channel.was_open = true);
+        let route = (self.channels.get(&id)).and_then(|channel| self.route(channel.peer).ok());
+        self.channels.entry(id).and_modify(|channel| {
+            channel.was_open = true;
+            channel.mtu = route.map_or(0, |route| route.mtu);
+        });
         self.counters.channels_established += 1;
         self.tell(id, Event::Established(id));
     }

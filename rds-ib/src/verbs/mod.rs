@@ -320,7 +320,7 @@ impl Hca for VerbsHca {
                 local: self.local,
                 remote: open.peer,
             }),
-            mtu: self.route(open.peer).map_or(0, |route| route.mtu),
+            mtu: open.mtu,
             window_bytes: (VERBS_SEND_DEPTH * RDMA_MESSAGE_BYTES) as u64,
             ..ChannelStats::default()
         })
