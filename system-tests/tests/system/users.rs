@@ -150,6 +150,18 @@ fn only_an_admin_captures_and_only_for_as_long_as_it_is_one() {
     run(&mut machine.cli(ROOT, &["capture", "-w", "/run/alice/planted"]))
         .exits(1)
         .says(&["user 61001 owns it"]);
+
+    run(machine.command(ALICE, "mkfifo").arg("/run/alice/pipe")).succeeds();
+    let mut reader = Process::spawn(machine.command(ALICE, "cat").arg("/run/alice/pipe"));
+    let to = |path| ["capture", "--timeout", "1ms", "-w", path];
+    (run(&mut machine.cli(ROOT, &to("/run/alice/pipe"))).exits(1)).says(&["user 61001 owns it"]);
+    assert!(reader.finish().stdout.is_empty());
+
+    // As under sudo, where the pipe is that of the user's shell.
+    let (_reader, writer) = std::io::pipe().unwrap();
+    std::os::unix::fs::fchown(&writer, Some(61001), None).unwrap();
+    let mut piped = Process::spawn_into(&mut machine.cli(ROOT, &to("/dev/stdout")), writer);
+    piped.finish().succeeds();
 }
 
 #[test]

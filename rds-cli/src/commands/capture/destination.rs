@@ -3,12 +3,15 @@
 use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind, IsTerminal, Seek, SeekFrom, Write};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use crate::failure::{Context, Failure, Result};
 
 const PRIVATE: u32 = 0o600;
+
+/// The file system of the pipes that have no name.
+const PIPEFS_MAGIC: rustix::fs::FsWord = 0x5049_5045;
 
 pub enum Destination<'a> {
     Stdout,
@@ -52,21 +55,23 @@ fn refuse_terminal(output: &impl IsTerminal) -> Result<()> {
     Ok(())
 }
 
-/// A pipe or a device is taken as it is.
+/// A device is taken as it is, and so is a pipe with no name, which nobody else can have planted.
 fn open_private(path: &Path) -> Result<File> {
     let mut options = File::options();
     options.write(true).create(true).mode(PRIVATE);
     let file = options.truncate(false).open(path)?;
     refuse_terminal(&file)?;
     let metadata = file.metadata()?;
+    let is_named_pipe = metadata.file_type().is_fifo()
+        && !rustix::fs::fstatfs(&file).is_ok_and(|it| it.f_type == PIPEFS_MAGIC);
+    let owner = metadata.uid();
+    if (metadata.is_file() || is_named_pipe) && owner != rustix::process::geteuid().as_raw() {
+        return Err(
+            Failure::new(format!("user {owner} owns it, and could read it"))
+                .hint("remove it, choose another name, or redirect `-w -` to it"),
+        );
+    }
     if metadata.is_file() {
-        if metadata.uid() != rustix::process::geteuid().as_raw() {
-            let owner = metadata.uid();
-            return Err(
-                Failure::new(format!("user {owner} owns it, and could read it"))
-                    .hint("remove it, choose another name, or redirect `-w -` to it"),
-            );
-        }
         file.set_permissions(Permissions::from_mode(PRIVATE))?;
         file.set_len(0)?;
     }
