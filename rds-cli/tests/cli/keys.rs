@@ -69,6 +69,8 @@ fn send_and_ping_say_which_key_is_amiss() {
         }
     }
     assert_eq!(a.info()["sessions"][0]["key"], json!(null));
+    // The explanation itself is a plain packet.
+    assert!(a.counter("dropped_not_encrypted") > 0);
 }
 
 #[test]

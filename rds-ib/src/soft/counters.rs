@@ -65,7 +65,7 @@ counters! {
         Unconfirmed => dropped_unconfirmed,
         /// Under a cluster key that this host does not have.
         UnknownKey => dropped_unknown_key,
-        /// Plain, where this host has a cluster key.
+        /// Plain, where this host has a cluster key. A callee's notice that it lacks that key is one.
         NotEncrypted => dropped_not_encrypted,
         UnknownQueuePair => dropped_unknown_queue_pair,
         /// Not from the address of the channel's peer.

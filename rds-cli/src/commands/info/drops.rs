@@ -19,7 +19,7 @@ pub fn reason(counter: &str) -> Option<&'static str> {
         "dropped_invalid_ack" => "acknowledges what was never sent",
         "dropped_malformed" | "unexpected_frames" => "cannot be parsed, or out of place",
         "dropped_not_allowed" | "refused_not_allowed" => "from a host outside --allow",
-        "dropped_not_encrypted" => "plain: its sender lacks the key",
+        "dropped_not_encrypted" => "its sender has no key, or a wrong one",
         "dropped_not_established" => "ahead of its handshake",
         "dropped_not_ready" => "no receive buffer was free",
         "dropped_other_transport" | "refused_other_transport" => "--peer names another transport",
