@@ -9,6 +9,7 @@ mod failure;
 pub mod internal;
 mod key_file;
 mod output;
+mod owners;
 mod table;
 mod text;
 mod trusted_file;

@@ -15,6 +15,7 @@ use super::diagnosis::is_in_trouble;
 use super::evidence::{Evidence, Names, Observation, Target, Unavailable};
 use super::machine;
 use super::symptoms::{Course, Symptom};
+use crate::owners::{process_name, user_name};
 
 /// With the time for names, it keeps the promise of 10 s.
 const OBSERVATION_TIME: Duration = Duration::from_millis(8500);
@@ -68,8 +69,8 @@ pub fn gather(socket: Option<PathBuf>, host: Option<&str>) -> Evidence {
         by(Instant::now() + NAMING_TIME / 2, look_up).unwrap_or_default()
     };
     let names = Names {
-        users: named(uids, machine::user_name),
-        processes: named(pids, machine::process_name),
+        users: named(uids, user_name),
+        processes: named(pids, process_name),
     };
     Evidence { daemon, uid, names }
 }

@@ -6,7 +6,6 @@ use std::net::{IpAddr, ToSocketAddrs};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use nix::unistd::{Uid, User};
 use rds_sock::Error;
 use rds_sock::shared::check_host;
 use rustix::fs::{Access, AtFlags, CWD, accessat};
@@ -92,13 +91,4 @@ pub fn resolve(host: &str, local: IpAddr) -> Target {
         Some(Err(error)) => Target::Unusable(error.problem()),
         None => unresolved("it has no address".into()),
     }
-}
-
-pub fn user_name(uid: u32) -> Option<String> {
-    Some(User::from_uid(Uid::from_raw(uid)).ok()??.name)
-}
-
-pub fn process_name(pid: u32) -> Option<String> {
-    let name = fs::read(format!("/proc/{pid}/comm")).ok()?;
-    Some(String::from_utf8_lossy(name.trim_ascii_end()).into_owned())
 }

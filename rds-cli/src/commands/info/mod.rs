@@ -3,7 +3,6 @@
 pub mod drops;
 mod filter;
 mod grid;
-pub mod owners;
 #[cfg(test)]
 pub mod samples;
 mod tables;
@@ -14,11 +13,11 @@ use std::{fmt, io};
 use clap::ValueEnum;
 
 use self::filter::Filter;
-use self::owners::Owners;
 use self::view::Node;
 use super::Globals;
 use crate::failure::Result;
 use crate::output::{Format, notice, print_line};
+use crate::owners::Owners;
 use crate::text::json;
 use crate::units::{counted, grouped};
 
@@ -52,8 +51,11 @@ enum Topic {
 
 pub fn run(args: Args, globals: &Globals) -> Result<()> {
     let topic = args.filter.topic(args.topic)?;
-    let info = globals.daemon()?.info()?;
-    let mut node = Node::new(info, &mut Owners::default());
+    let (mut daemon, mut owners) = (globals.daemon()?, Owners::default());
+    owners.meet(daemon.daemon_pid());
+    let mut node = Node::new(daemon.info()?, &mut owners);
+    // A reader that is slow must not keep one of the user's connections.
+    drop(daemon);
     let room = terminal_width().filter(|_| !args.wide);
     match (topic, globals.format()) {
         (None, Format::Json) => print_line(json(&node)),

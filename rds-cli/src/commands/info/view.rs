@@ -9,7 +9,7 @@ use rds_ib::{KeyId, Transport};
 use rds_proto::local::{HeldPort, Info, SessionInfo, SessionState, SocketInfo, UserInfo};
 use serde::{Serialize, Serializer};
 
-use super::owners::Owners;
+use crate::owners::Owners;
 
 #[derive(Debug, Serialize)]
 pub struct Node {

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use rds_sock::DaemonClient;
 
-use crate::commands::info::owners::Owners;
 use crate::commands::info::view::Node;
 use crate::failure::{Failure, Result};
+use crate::owners::Owners;
 
 #[derive(Debug)]
 pub struct Sample {
@@ -25,9 +25,11 @@ pub fn run(
     let mut owners = Owners::default();
     loop {
         // A connection for each sample finds a new daemon, and holds none of the user's quota between.
-        let info = DaemonClient::connect(daemon).and_then(|mut client| client.info());
+        let info = DaemonClient::connect(daemon).and_then(|mut client| {
+            owners.meet(client.daemon_pid());
+            client.info()
+        });
         let taken = Instant::now();
-        owners.forget_processes();
         let sample = info.map_err(Failure::from).map(|info| {
             let node = Node::new(info, &mut owners);
             Box::new(Sample { taken, node })
