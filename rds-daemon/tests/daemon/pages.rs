@@ -11,7 +11,8 @@ use crate::support::*;
 
 #[test]
 fn pages_are_small_and_have_each_lasting_row_once_though_others_come_and_go() {
-    const ROWS: u16 = 300;
+    // Each socket takes two descriptors of the 1,024 that all these tests may have to share.
+    const ROWS: u16 = PAGE_ROWS as u16 + 20;
     let mut host = Host::down();
     // So that its calls reach no other test's daemon.
     host.config.port = 16_999;
