@@ -50,6 +50,14 @@ groups:
           summary: "{{ $labels.instance }} has no master"
           description: "Services and groups cannot be found from there. `rds-cli doctor` says why."
 
+      - alert: RdsSeedMissing
+        expr: rds_missing_seeds > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "A host that {{ $labels.instance }} is to join is not in its cluster"
+          description: "It is down, or the cluster is split. `rds-cli doctor` there says which."
+
       - alert: RdsPacketLoss
         expr: >
           rate(rds_retransmissions_total[5m]) / rate(rds_packets_sent_total[5m]) > 0.05

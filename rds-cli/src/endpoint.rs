@@ -32,7 +32,11 @@ impl FromStr for Host {
             .and_then(|rest| rest.strip_suffix(']'));
         let bare = bracketed.unwrap_or(text);
         let is_name = !text.is_empty() && !text.contains([':', '[', ']', '/', ' ']);
-        if is_name || bare.parse::<Ipv6Addr>().is_ok() {
+        if text.contains(',') {
+            Err(
+                "expected one host: repeat the flag for more, or in a file write [\"one\", \"two\"]",
+            )
+        } else if is_name || bare.parse::<Ipv6Addr>().is_ok() {
             Ok(Self(bare.to_owned()))
         } else {
             Err("expected a host name or an IP address, without a port")

@@ -2,6 +2,7 @@
 
 mod absence;
 mod commands;
+mod counters;
 mod daemon;
 mod endpoint;
 mod failure;
@@ -16,7 +17,7 @@ mod trusted_file;
 mod units;
 mod wait;
 
-use rds_proto::limits::files as limits;
+use rds_proto::limits::programs as limits;
 
 use std::process::ExitCode;
 

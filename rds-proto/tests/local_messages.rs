@@ -90,7 +90,7 @@ prop_compose! {
         Info {
             addr, version, incarnation, keys, store_used_bytes, store_capacity_bytes,
             sockets, hidden_sockets, sessions, counters, users,
-            uptime_secs, why_masterless: cluster.clone(), cluster, master, buffers: None,
+            missing_seeds: Vec::from_iter(master), uptime_secs, why_masterless: cluster.clone(), cluster, master, buffers: None,
         }
     }
 }

@@ -4,7 +4,7 @@ use rds_proto::local::LogLevel;
 use serde_json::json;
 
 use super::Globals;
-use crate::daemon::log::{level_name, parse_level};
+use crate::daemon::log::{level_argument, level_name};
 use crate::endpoint::Host;
 use crate::failure::{Context, Failure, Result};
 use crate::output::{Format, print_line};
@@ -17,8 +17,8 @@ pub struct ResetArgs {
 
 #[derive(Debug, clap::Args)]
 pub struct LogLevelArgs {
-    /// off, error, warn, info, debug or trace [default: show the present one]
-    #[arg(value_parser = parse_level)]
+    /// The new level [default: show the present one]
+    #[arg(value_parser = level_argument(), ignore_case = true)]
     level: Option<LogLevel>,
 }
 

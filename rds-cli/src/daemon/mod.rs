@@ -33,6 +33,10 @@ use crate::wait::Interrupt;
 /// once it is ready. SIGHUP has it read its config file and its key file again.
 #[derive(Debug, Parser)]
 #[command(name = "rdsd", version)]
+#[command(
+    after_long_help = "The packaged service reads /etc/rds/rds.toml, and listens at \
+    /run/rds/rds.sock. See also rds-cli(1), and the manual in /usr/share/doc/rds/docs."
+)]
 pub struct Args {
     /// A TOML file with any of the settings below, the local policy and the quotas. A flag overrides it
     #[arg(long, value_name = "FILE")]
@@ -72,6 +76,12 @@ impl Args {
 
     fn check(&self) -> Result<()> {
         let config = self.load(Reader::SomeDaemon)?.config;
+        if let Some(path) = (config.state_dir.as_ref()).filter(|it| it.exists() && !it.is_dir()) {
+            let path = path.display();
+            return Err(Failure::new(format!(
+                "cannot keep state in {path}: it is not a directory"
+            )));
+        }
         for warning in config.warnings() {
             let _ = writeln!(io::stderr(), "warning: {warning}");
         }

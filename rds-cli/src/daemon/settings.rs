@@ -8,7 +8,7 @@ use rds_daemon::{Config, PeerRule, PeerRuleError, Prefix};
 use rds_proto::local::LogLevel;
 use rds_sock::Name;
 
-use super::log::{LogFormat, parse_format, parse_level};
+use super::log::{LogFormat, format_argument, level_argument};
 use crate::endpoint::Host;
 use crate::units::parse_duration;
 
@@ -75,12 +75,12 @@ pub struct Settings {
     #[arg(long, value_name = "IP:PORT", value_parser = parse_metrics_addr)]
     pub metrics: Option<SocketAddr>,
 
-    /// off, error, warn, info, debug or trace [default: $RDS_LOG, else info]
-    #[arg(long, value_name = "LEVEL", value_parser = parse_level)]
+    /// How much to log [default: $RDS_LOG, else info]
+    #[arg(long, value_name = "LEVEL", value_parser = level_argument(), ignore_case = true)]
     pub log_level: Option<LogLevel>,
 
-    /// text, json or journal [default: journal under systemd, else text]
-    #[arg(long, value_name = "FORMAT", value_parser = parse_format)]
+    /// How to log [default: journal under systemd, else text]
+    #[arg(long, value_name = "FORMAT", value_parser = format_argument(), ignore_case = true)]
     pub log_format: Option<LogFormat>,
 }
 

@@ -36,6 +36,8 @@ fn check_warns_of_what_is_left_open() {
     let warnings = |args: &[&str]| check(args).exits(0).stderr;
     let open = warnings(&["--config", name_of(&policy)]);
     assert!(open.starts_with("warning: with no cluster key"), "{open}");
+    assert!(warnings(&["--join", "192.0.2.1"]).contains("cannot be joined from 127.0.0.1"));
+    (check(&["--state-dir", name_of(&policy)]).exits(1)).says(&["not a directory"]);
     let keyed = ["--config", name_of(&policy), "--key-file", keys.path()];
     assert_eq!(warnings(&keyed), "");
     let plain = warnings(&["--key-file", keys.path(), "--peer", "10.0.0.0/8=roce"]);
@@ -63,6 +65,7 @@ fn error_shows_the_line_and_what_to_do() {
         ("peer = '10.0.0.0/8=pigeon'", "is not a transport"),
         ("down-after = '2h'", "between 100 ms and an hour"),
         ("addr = '192.0.2.1'", "--key-file"),
+        ("join = '127.0.0.300'", "not a valid address"),
         ("join = '::1'", "cannot join"),
         ("metrics = 9385", "as in 127.0.0.1:9385"),
         ("log-level = 'loud'", "expected off, error"),

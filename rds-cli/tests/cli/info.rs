@@ -28,7 +28,7 @@ fn json_has_the_documented_fields() {
     let info = b.info();
     assert_eq!(
         keys(&info),
-        "addr cluster counters hidden_sockets incarnation keys master port sessions sockets \
+        "addr cluster counters hidden_sockets incarnation keys master missing_seeds port sessions sockets \
          store_capacity_bytes store_used_bytes uptime_secs users version why_masterless"
     );
     assert_eq!(
@@ -238,4 +238,20 @@ fn tables_keep_to_the_terminal_unless_told_to_be_wide() {
     };
     assert!(widest(&["info"]) <= 80 && widest(&["info", "drops"]) <= 80);
     assert!(widest(&["info", "--wide"]) > 80);
+}
+
+#[test]
+fn every_counter_has_its_meaning() {
+    let rules = ["--peer", "10.1.0.0/16=tcp", "--peer", "10.2.0.0/16=roce"];
+    let a = system_tests::Node::on_loopback(
+        &crate::binaries(),
+        system_tests::random_loopback(),
+        &rules,
+    );
+    let table = run(&mut a.cli(&["info", "counters"])).succeeds().text();
+    let unexplained = Vec::from_iter(table.lines().filter(|line| line.ends_with(" -")));
+    assert!(
+        table.contains("MEANING") && unexplained.is_empty(),
+        "{unexplained:#?}"
+    );
 }

@@ -1,7 +1,7 @@
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::process::Command;
 
-use rds_proto::limits::files::{MAX_HTTP_CONNECTIONS, MAX_HTTP_REQUEST_BYTES};
+use rds_proto::limits::programs::{MAX_HTTP_CONNECTIONS, MAX_HTTP_REQUEST_BYTES};
 use system_tests::{Node, http_exchange, http_get, random_loopback, run, wait_until};
 
 use crate::{assert_reaches, binaries, bind, node};

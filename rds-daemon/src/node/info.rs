@@ -92,6 +92,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
             cluster: None,
             master: subnet.master(),
             why_masterless: subnet.master().is_none().then(|| subnet.why_masterless()),
+            missing_seeds: subnet.missing_seeds(),
             buffers: None,
             keys: Vec::new(),
             store_used_bytes: host.store.used_bytes(),

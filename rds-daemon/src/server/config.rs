@@ -122,18 +122,27 @@ impl Config {
             .map_err(|fault| fault.about("peer"))
     }
 
-    /// The ways in which these settings, though allowed, leave the daemon open. It logs them.
+    /// The ways in which these settings, though allowed, leave the daemon open or alone. It logs them.
     pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
         let has_policy = self.policy.attach.is_some() || !self.policy.reservations.is_empty();
         match (&self.keys, self.peer_rules()) {
-            (Some(_), Ok(rules)) => Vec::from_iter(rules.unauthenticated().map(|rule| {
+            (Some(_), Ok(rules)) => warnings.extend(rules.unauthenticated().map(|rule| {
                 format!("--peer {rule} cannot carry the cluster key: those peers are not authenticated, their traffic is not encrypted, and they cannot be in the cluster")
             })),
-            (None, _) if has_policy => vec![
+            (None, _) if has_policy => warnings.push(
                 "with no cluster key, any local user can get round the policy by running a daemon of its own: add --key-file".into(),
-            ],
-            _ => Vec::new(),
+            ),
+            _ => {}
         }
+        let mut out_of_reach = self.other_seeds().filter(|seed| !seed.is_loopback());
+        if let Some(seed) = out_of_reach.next().filter(|_| self.addr.is_loopback()) {
+            let addr = self.addr;
+            warnings.push(format!(
+                "{seed} cannot be joined from {addr}: give this host's --addr"
+            ));
+        }
+        warnings
     }
 
     fn check_allow(&self, addr: IpAddr) -> Result<(), Error> {
@@ -180,7 +189,11 @@ impl Config {
                 Some(seed) => rds_sock::shared::check_host(seed, addr)
                     .err()
                     .map(|error| error.problem()),
-                None if !host.is_empty() && host.chars().all(is_name) => None,
+                // The last part of a name is never a number.
+                None if host.chars().all(|c| c.is_ascii_digit() || c == '.') => {
+                    Some("it is not a valid address".into())
+                }
+                None if host.chars().all(is_name) => None,
                 None => Some("it is neither a host's name nor an address".into()),
             };
             if let Some(fault) = fault {

@@ -104,7 +104,7 @@ impl Contacts {
             .collect()
     }
 
-    fn seeds(&self) -> impl Iterator<Item = IpAddr> {
+    pub fn seeds(&self) -> impl Iterator<Item = IpAddr> {
         self.seeds.iter().map(|&seed| self.identity(seed))
     }
 

@@ -179,6 +179,16 @@ impl Subnet {
         self.masterless_since
     }
 
+    /// The seeds that are not in this node's cluster. Of a cluster's members only its master knows.
+    pub fn missing_seeds(&self) -> Vec<IpAddr> {
+        let is_missing = |&seed: &IpAddr| match &self.role {
+            Role::Seeking(_) => true,
+            Role::Attached(_) => false,
+            Role::Master(master) => !master.directory.is_present(seed),
+        };
+        self.contacts.seeds().filter(is_missing).collect()
+    }
+
     /// Why no master serves this node, in words for the user.
     pub fn why_masterless(&self) -> String {
         let master = match &self.role {

@@ -2,7 +2,7 @@
 //! table, and says what happens at each.
 
 pub mod daemon;
-pub mod files;
+pub mod programs;
 pub mod socket;
 pub mod subnet;
 pub mod transport;

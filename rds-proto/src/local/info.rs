@@ -19,6 +19,8 @@ pub struct Info {
     /// The master that serves it, or else why none does.
     pub master: Option<IpAddr>,
     pub why_masterless: Option<String>,
+    /// The hosts to join that are not in its cluster. A node that has another for its master lists none.
+    pub missing_seeds: Vec<IpAddr>,
     /// None if it uses no UDP.
     pub buffers: Option<SocketBuffers>,
     /// The fingerprints of its cluster keys, the preferred one first.

@@ -17,6 +17,8 @@ tests:
       - { series: 'rds_store_capacity_bytes{instance="bad"}', values: 100x20 }
       - { series: 'rds_store_used_bytes{instance="good"}', values: 30x20 }
       - { series: 'rds_store_capacity_bytes{instance="good"}', values: 100x20 }
+      - { series: 'rds_missing_seeds{instance="bad"}', values: 1x20 }
+      - { series: 'rds_missing_seeds{instance="good"}', values: 0x20 }
       - { series: 'rds_has_master{instance="bad"}', values: 0x20 }
       - { series: 'rds_has_master{instance="good"}', values: 1x20 }
       - { series: 'rds_retransmissions_total{instance="bad"}', values: 0+6000x20 }
@@ -27,4 +29,4 @@ tests:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 20m
         exp_samples:
-          - { labels: '{instance="bad"}', value: 7 }
+          - { labels: '{instance="bad"}', value: 8 }

@@ -195,12 +195,17 @@ fn resolve(host: &str, local: IpAddr, deadline: Instant) -> Target {
     })
 }
 
-/// Of the sessions in trouble, those for which most waits.
+/// Some of the hosts to join that are missing, and of the sessions in trouble those for which most waits.
 fn worst_peers(info: &Info) -> Vec<IpAddr> {
     let mut sessions = Vec::from_iter(info.sessions.iter().filter(|it| is_in_trouble(it)));
     sessions.sort_by_key(|it| Reverse(it.queued_bytes));
-    let worst = sessions.iter().take(MAX_EXAMINED);
-    worst.map(|it| it.peer).collect()
+    let mut peers = Vec::from_iter(info.missing_seeds.iter().copied().take(MAX_EXAMINED / 3));
+    for session in sessions {
+        if peers.len() < MAX_EXAMINED && !peers.contains(&session.peer) {
+            peers.push(session.peer);
+        }
+    }
+    peers
 }
 
 /// Has the daemon examine `peer`, and waits its turn if that is at a limit.

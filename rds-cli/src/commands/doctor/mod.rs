@@ -17,7 +17,7 @@ use crate::units::counted;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// A name or an IP address, to check the way to [default: the hosts whose sessions are in trouble]
+    /// A name or an IP address, to check the way to [default: the hosts whose sessions are in trouble, and missing hosts to join]
     host: Option<Host>,
 }
 

@@ -1,6 +1,5 @@
 //! `rds-cli info`: the daemon's state, as tables or JSON.
 
-pub mod drops;
 mod filter;
 mod grid;
 #[cfg(test)]
@@ -15,6 +14,7 @@ use clap::ValueEnum;
 use self::filter::Filter;
 use self::view::Node;
 use super::Globals;
+use crate::counters::drops;
 use crate::failure::Result;
 use crate::output::{Format, notice, print_line};
 use crate::owners::Owners;
@@ -40,6 +40,7 @@ enum Topic {
     /// The bound ports, their owners and their queues
     Sockets,
     /// The other hosts that this one has talked to
+    #[value(alias = "peers")]
     Sessions,
     /// What each user holds, against its quota
     Users,

@@ -19,6 +19,7 @@ pub fn bare(second: u64) -> Node {
         cluster: Some("prod".into()),
         master: Some([10, 0, 0, 2].into()),
         why_masterless: None,
+        missing_seeds: Vec::new(),
         keys: vec!["3fa85f64".into()],
         store_used_bytes: 20 << 20,
         store_capacity_bytes: 1 << 30,

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use super::Topic;
 use super::grid::{Column, Grid};
 use super::view::{Node, Session, Socket, User};
-use super::{Topic, drops};
+use crate::counters::{drops, meaning};
 use crate::table::{listed, or_dash};
 use crate::text::printable;
 use crate::units::{Micros, age, bytes, grouped};
@@ -78,6 +79,7 @@ type Counter = (String, u64);
 const COUNTERS: &[Column<Counter>] = &[
     ("COUNTER", 0, |(name, _)| name.clone()),
     ("VALUE", 0, |&(_, value)| grouped(value)),
+    ("MEANING", 1, |(name, _)| or_dash(meaning(name))),
 ];
 
 const DROPS: &[Column<Counter>] = &[

@@ -22,6 +22,7 @@ pub struct Node {
     pub cluster: Option<String>,
     pub master: Option<IpAddr>,
     pub why_masterless: Option<String>,
+    pub missing_seeds: Vec<IpAddr>,
     /// Fingerprints, the preferred one first.
     pub keys: Vec<String>,
     pub store_used_bytes: u64,
@@ -124,6 +125,7 @@ impl Node {
             cluster: info.cluster,
             master: info.master,
             why_masterless: info.why_masterless,
+            missing_seeds: info.missing_seeds,
             keys: (info.keys.iter())
                 .map(|&key| KeyId(key).to_string())
                 .collect(),

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::commands::info::drops::is_drop;
 use crate::commands::info::view::{Node, Session, Socket, State};
+use crate::counters::drops::is_drop;
 
 /// The samples kept for the host and for each row: a graph's width on a terminal of 500 columns.
 pub const HISTORY_SAMPLES: usize = 128;

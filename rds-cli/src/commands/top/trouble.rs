@@ -36,6 +36,12 @@ pub fn of(model: &Model) -> Vec<(Severity, String)> {
         (Fault, waiting.count(), "user", "at quota"),
         (Warning, peers_in(State::Connecting), "peer", "connecting"),
         (Warning, rerouted.count(), "peer", "rerouted"),
+        (
+            Warning,
+            model.node.missing_seeds.len(),
+            "host",
+            "to join missing",
+        ),
     ];
     let mut found = Vec::new();
     for (severity, count, noun, what) in counts.into_iter().filter(|it| it.1 > 0) {

@@ -281,6 +281,8 @@ mod tests {
             ("\n[[reserve]]\nusers = 7", "reserves nothing"),
             ("[[reserve]]\nports = '9-7'", "backwards"),
             ("[quota]\nmemory = '1,024 MB'", "expected a size"),
+            ("[quota]\nmemory = 256", "1 MiB or more"),
+            ("\njoin = 'db1, db2'", "expected one host"),
             ("[quota]\nmemory = 1.5", "a fraction"),
             ("[quota.user.0]\n[quota.user.root]", "has a quota already"),
             ("key-file = 'key'\ninsecure = true", "contradicts"),

@@ -8,6 +8,7 @@ use std::ops::RangeInclusive;
 use bytesize::ByteSize;
 use nix::unistd::{Group, User};
 use rds_daemon::{Policy, Principal, Quota, Quotas, Reservation};
+use rds_proto::limits::daemon::MIN_MEMORY_QUOTA_BYTES;
 
 use super::HOMES;
 use super::value::{Fault, Result, Table, Value};
@@ -124,9 +125,9 @@ fn users_quotas(value: Value<'_>) -> Result<BTreeMap<u32, Quota>> {
 
 fn quota(table: Table<'_>) -> Result<Quota> {
     let count = |text: &str| text.parse().map_err(|_| "expected a number, such as 1000");
-    let size = |text: &str| {
-        let size = text.parse().map(|ByteSize(bytes)| bytes);
-        size.map_err(|_| r#"expected a size, such as "256 MiB" or "1.5GB""#)
+    let size = |text: &str| match text.parse() {
+        Ok(ByteSize(bytes)) if bytes >= MIN_MEMORY_QUOTA_BYTES => Ok(bytes),
+        _ => Err(r#"expected a size of 1 MiB or more, such as "256 MiB" or "1.5GB""#),
     };
     let mut quota = Quota::default();
     quota.sockets = table.get("sockets", |value| value.parse_with(count))?;

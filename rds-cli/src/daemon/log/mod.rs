@@ -11,6 +11,7 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixDatagram;
 use std::sync::OnceLock;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use rds_proto::local::LogLevel;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Subscriber};
@@ -57,6 +58,15 @@ pub fn parse_level(text: &str) -> Result<LogLevel, &'static str> {
     let text = text.trim().to_ascii_lowercase().replace("warning", "warn");
     let found = LEVELS.into_iter().find(|&(_, name, _)| name == text);
     (found.map(|(level, ..)| level)).ok_or("expected off, error, warn, info, debug or trace")
+}
+
+/// For a flag that ignores case. Unlike the bare function, it tells completions its values.
+pub fn level_argument() -> impl TypedValueParser<Value = LogLevel> {
+    PossibleValuesParser::new(LEVELS.map(|(_, name, _)| name)).try_map(|text| parse_level(&text))
+}
+
+pub fn format_argument() -> impl TypedValueParser<Value = LogFormat> {
+    PossibleValuesParser::new(["text", "json", "journal"]).try_map(|text| parse_format(&text))
 }
 
 pub fn level_name(level: LogLevel) -> &'static str {

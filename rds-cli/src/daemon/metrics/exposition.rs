@@ -9,6 +9,8 @@ use prometheus_client::registry::Registry;
 use rds_ib::KeyId;
 use rds_proto::local::{Counter, Info, SessionInfo, SessionState, SocketInfo, UserInfo};
 
+use crate::counters::meaning;
+
 const MICROS_PER_SECOND: f64 = 1e6;
 
 type Labels = Vec<(&'static str, String)>;
@@ -48,6 +50,7 @@ fn of(number: impl Into<u64>) -> Option<f64> {
 const NODE: &[Column<Info>] = &[
     gauge("uptime_seconds", "Time since this process started", |it| of(it.uptime_secs)),
     gauge("has_master", "Whether a master serves this node", |it| of(it.master.is_some())),
+    gauge("missing_seeds", "Hosts to join that are not in this node's cluster", |it| of(it.missing_seeds.len() as u64)),
     gauge("store_used_bytes", "What queued datagrams take", |it| of(it.store_used_bytes)),
     gauge("store_capacity_bytes", "What they may take", |it| of(it.store_capacity_bytes)),
     gauge("udp_receive_buffer_bytes", "What the kernel has granted", |it| of(it.buffers?.receive_bytes)),
@@ -153,9 +156,9 @@ impl Families<'_> {
                 ),
                 None => (counter.name.clone(), counter.value as f64),
             };
-            let help = format!("{} in `rds-cli info counters`", counter.name);
+            let help = meaning(&counter.name).unwrap_or(&counter.name);
             let kind = [MetricType::Counter, MetricType::Gauge][usize::from(counter.is_gauge)];
-            self.add((&name, &help, kind), [(Labels::new(), value)])?;
+            self.add((&name, help, kind), [(Labels::new(), value)])?;
         }
         Ok(())
     }

@@ -130,10 +130,37 @@ fn no_master_is_a_fault_of_the_host_and_only_advice_on_the_way_to_another() {
     let seed = random_loopback();
     let (a, b) = (joining(seed, &[]), node());
     thread::scope(|scope| {
-        scope.spawn(|| _ = Diagnosis::of_way(&a, b.addr()).is_advice("no_master", "HOST:PORT"));
-        Diagnosis::of(&a).is_fault("no_master", &seed.to_string());
+        scope.spawn(|| _ = Diagnosis::of_way(&a, b.addr()).is_advice("no_master", "services"));
+        let verdicts = [["advice", "nothing_listening"], ["fault", "no_master"]];
+        let diagnosis = Diagnosis::of(&a);
+        let troubles = diagnosis.troubles().into_iter();
+        assert_eq!(
+            Vec::from_iter(
+                troubles.map(|it| [&it["severity"], &it["cause"]].map(|it| it.as_str().unwrap()))
+            ),
+            verdicts
+        );
     });
     let master = Node::on_loopback(&binaries(), seed, &["--priority", "15"]);
     wait_for_cluster(&[&master, &a], &master);
     Diagnosis::of(&a).is_clean();
+}
+
+#[test]
+fn a_host_to_join_that_is_kept_out_is_a_fault_though_each_side_has_a_master() {
+    let addrs = [random_loopback(), random_loopback()];
+    let [first, second] = addrs.map(|addr| addr.to_string());
+    let start = |addr, cluster| {
+        let args = ["--join", &first, "--join", &second, "--cluster", cluster];
+        Node::on_loopback(&binaries(), addr, &args)
+    };
+    let (a, b) = (start(addrs[0], "blue"), start(addrs[1], "green"));
+    wait_until("it is a master", || a.status().master.is_some());
+    Diagnosis::of(&a).is_fault("wrong_cluster", &second);
+    assert_eq!(a.info()["missing_seeds"], json!([second]));
+
+    drop(b);
+    Diagnosis::of(&a).is_advice("nothing_listening", &second);
+    let _b = start(addrs[1], "blue");
+    wait_until("they join", || a.status().missing_seeds.is_empty());
 }

@@ -196,9 +196,8 @@ fn cluster(seen: &Observation) -> Option<Finding> {
     let why = info.why_masterless.as_deref().unwrap_or("none is known");
     let finding = Check::Cluster.fault(
         Cause::NoMaster,
-        format_args!("services and groups do not work, though HOST:PORT does: {why}"),
-        "start rdsd on a host that --join names; if it runs there, `rds-cli doctor HOST` says \
-         what keeps the two apart",
+        format_args!("without a master, services and groups do not work: {why}"),
+        "mend what keeps this host from those that --join names, or start rdsd on one of them",
     );
     Some(finding.advice_if(seen.target.is_some()))
 }

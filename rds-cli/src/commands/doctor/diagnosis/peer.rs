@@ -168,7 +168,7 @@ impl Way<'_> {
                 Cause::PortFiltered,
                 format!("nothing comes back from {port} of {peer}, not even a refusal"),
                 &format!(
-                    "open the port on both hosts, and on any firewall between them; if it is open, \
+                    "open the port there, here (by the same command) and on any firewall between; if it is open, \
                      see that {peer} is up, that its rdsd is not paused, and that its --allow and \
                      --peer rules let {here} in over {transport}"
                 ),

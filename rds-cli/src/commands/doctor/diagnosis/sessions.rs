@@ -64,21 +64,19 @@ fn examined(peer: IpAddr, examination: &Examination, seen: &Observation) -> Vec<
 }
 
 fn all(seen: &Observation) -> Vec<Finding> {
-    let (mut findings, mut unexamined) = (Vec::new(), Vec::new());
-    for session in &seen.info.sessions {
-        match seen.examinations.get(&session.peer) {
-            Some(Ok(examination)) => {
-                // A host that nothing here needs may have been retired.
-                let is_unused = session.queued_bytes == 0 && session.state != SessionState::Up;
-                let found = examined(session.peer, examination, seen).into_iter();
-                let found = found.filter(|it| it.severity != Severity::Ok);
-                findings.extend(found.map(|it| it.advice_if(is_unused)));
-            }
-            _ if is_unconnected(session, seen) => unexamined.push(session),
-            _ => {}
-        }
+    let mut findings = Vec::new();
+    for (&peer, examination) in &seen.examinations {
+        let found = examination.iter().flat_map(|it| examined(peer, it, seen));
+        let found = found.filter(|it| it.severity != Severity::Ok);
+        findings.extend(found.map(|it| {
+            let is_harmless = is_harmless(peer, &it, seen);
+            it.advice_if(is_harmless)
+        }));
     }
     let is_examined = |peer| matches!(seen.examinations.get(&peer), Some(Ok(_)));
+    let sessions = seen.info.sessions.iter();
+    let unexamined =
+        Vec::from_iter(sessions.filter(|it| !is_examined(it.peer) && is_unconnected(it, seen)));
     let held = held_ports(seen).filter(|it| !it.subject.peer.is_some_and(is_examined));
     findings.extend(held.take(MAX_LISTED));
     if let Some(first) = unexamined.first() {
@@ -96,6 +94,18 @@ fn all(seen: &Observation) -> Vec<Finding> {
         findings.push(Check::Sessions.ok(message));
     }
     findings
+}
+
+/// A host that nothing here needs may have been retired, and one to join may be down for a while. But
+/// one to join that is kept out leaves the cluster split for good.
+fn is_harmless(peer: IpAddr, finding: &Finding, seen: &Observation) -> bool {
+    let is_in_use = |it: &SessionInfo| it.queued_bytes > 0 || it.state == SessionState::Up;
+    let is_away = matches!(
+        finding.cause,
+        Some(Cause::NothingListening | Cause::HostUnreachable | Cause::AlternateAddress)
+    );
+    !session_with(peer, seen).is_some_and(is_in_use)
+        && (is_away || !seen.info.missing_seeds.contains(&peer))
 }
 
 fn session_with(peer: IpAddr, seen: &Observation) -> Option<&SessionInfo> {

@@ -25,6 +25,7 @@ fn info() -> Info {
         cluster: None,
         master: Some(PEER),
         why_masterless: None,
+        missing_seeds: Vec::new(),
         buffers: None,
         keys: vec![0xabcd],
         store_used_bytes: 0,

@@ -8,9 +8,7 @@ pub fn is_drop(counter: &str) -> bool {
 
 /// Carriers that drop for the same reason share its words.
 pub fn reason(counter: &str) -> Option<&'static str> {
-    let carriers = ["roce_", "tcp_", "verbs_"];
-    let bare = (carriers.iter()).find_map(|carrier| counter.strip_prefix(carrier));
-    Some(match bare.unwrap_or(counter) {
+    Some(match super::without_carrier(counter) {
         "dropped_bad_crc" | "damaged_frames" => "damaged on its way",
         "dropped_bad_migration" => "on a path that was not agreed",
         "dropped_bad_tag" | "bad_tags" => "altered, or made without the key",
