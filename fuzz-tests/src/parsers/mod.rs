@@ -15,7 +15,8 @@ use rds_proto::local::question::{AnswerRecord, QuestionRecord};
 use rds_proto::local::record::{EventRecord, Origin, ReportRecord, Subject, Terms};
 use rds_proto::local::{Reply, Request, plain};
 use rds_proto::session::{
-    ControlFrame, DataFrame, Rejection, ServiceInquiry, ServiceReply, SessionRequest,
+    ControlFrame, DataFrame, Rejection, ServiceInquiry, ServiceReply, SessionRequest, TrialAnswer,
+    TrialQuestion, TrialRequest,
 };
 
 use crate::{Counters, cm, session};
@@ -64,6 +65,10 @@ const PARSERS: &[(&str, Check)] = &[
     ("destination", text::destination),
     ("key file", text::key_file),
     ("config file", text::config_file),
+    ("trial request", field::<TrialRequest>),
+    ("trial question", field::<TrialQuestion>),
+    ("trial answer", field::<TrialAnswer>),
+    ("capture record", field::<rds_proto::local::capture::Record>),
 ];
 
 fn field<F: Field + PartialEq + Debug>(bytes: &[u8]) -> Option<()> {
