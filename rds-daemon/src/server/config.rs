@@ -189,6 +189,7 @@ impl Config {
                 Some(seed) => rds_sock::shared::check_host(seed, addr)
                     .err()
                     .map(|error| error.problem()),
+                None if host.is_empty() => Some("it is empty".into()),
                 // The last part of a name is never a number.
                 None if host.chars().all(|c| c.is_ascii_digit() || c == '.') => {
                     Some("it is not a valid address".into())

@@ -126,7 +126,8 @@ fn hosts_of_two_clusters_neither_join_nor_deliver() {
 fn a_host_to_join_that_cannot_be_one_is_refused_at_the_start() {
     for (host, fault) in [
         ("127.0.0.2:16385", "neither a host's name nor an address"),
-        ("", "neither"),
+        ("", "it is empty"),
+        ("192.0.2.256", "not a valid address"),
         ("0.0.0.0", "not the address of one host"),
         ("2001:db8::1", "one is IPv4"),
     ] {
