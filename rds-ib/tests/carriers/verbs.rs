@@ -80,6 +80,8 @@ fn a_deferred_request_is_given_up_by_its_caller() {
     hosts[1].hca.defer(now(), far, PATIENCE);
     let ignored = hosts[0].connect(hosts[1].ip, SERVICE);
     let forgotten = next_request(hosts, 1);
+    // Both ends wait equally long, and a callee that gave up first would reject the call.
+    run_until(&mut hosts[..1], |hosts| hosts[0].seen.len() == 2);
     assert_eq!(next(hosts, 0), Seen::Closed(near, CloseReason::NoAnswer));
     assert_eq!(next(hosts, 0), Seen::Closed(ignored, CloseReason::NoAnswer));
     assert_eq!(
