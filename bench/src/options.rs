@@ -6,14 +6,16 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::Parser;
+use clap::builder::RangedU64ValueParser;
 
 use crate::contender::Contender;
 use crate::payload;
 use crate::suite::Suite;
+use crate::testbed::topology::{Link, MTU, Offloads};
 
 const DEFAULT_SIZES: [usize; 5] = [64, 1 << 10, 8 << 10, 64 << 10, 1 << 20];
 
-/// Runs rds, plain TCP and ZeroMQ side by side between network namespaces, and prints Markdown.
+/// Runs rds, plain TCP, ZeroMQ and NNG side by side between network namespaces, and prints Markdown.
 #[derive(Debug, Parser)]
 #[command(name = "bench/run", bin_name = "bench/run", args_override_self = true)]
 pub struct Options {
@@ -25,11 +27,19 @@ pub struct Options {
     #[arg(long, value_delimiter = ',', value_name = "CONTENDERS")]
     only: Vec<Contender>,
 
-    /// Datagram sizes of the stream suite [default: 64,1KiB,8KiB,64KiB,1MiB]
+    /// Datagram sizes of the stream and one-host suites [default: 64,1KiB,8KiB,64KiB,1MiB]
     #[arg(long, value_delimiter = ',', value_parser = parse_size)]
     sizes: Vec<usize>,
 
-    /// Samples of each figure [default: 7; 3 for faults and instructions]
+    /// The link's MTU in the stream, round-trip, keyed and bindings suites
+    #[arg(long, default_value_t = MTU, value_parser = RangedU64ValueParser::<usize>::new().range(1280..=9000))]
+    mtu: usize,
+
+    /// The link's offloads in the same suites
+    #[arg(long, default_value = "default")]
+    offloads: Offloads,
+
+    /// Samples of each figure [default: 7; 3 for faults, instructions and most of scale]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: Option<u32>,
 
@@ -121,8 +131,9 @@ impl Options {
         chosen
     }
 
-    pub fn contenders(&self) -> Vec<Contender> {
-        self.contenders_among(&[Contender::Rds, Contender::Tcp, Contender::ZeroMq])
+    pub fn link(&self) -> Link {
+        let (mtu, offloads) = (self.mtu, self.offloads);
+        Link { mtu, offloads }
     }
 
     pub fn sizes(&self) -> &[usize] {
@@ -205,7 +216,13 @@ mod tests {
 
     #[test]
     fn what_cannot_be_measured_is_refused() {
-        for line in ["--sizes 7", "--sizes 2MiB", "--rounds 0", "--duration 0s"] {
+        for line in [
+            "--sizes 7",
+            "--sizes 2MiB",
+            "--rounds 0",
+            "--duration 0s",
+            "--mtu 68",
+        ] {
             assert!(parse(line).is_err(), "{line}");
         }
     }

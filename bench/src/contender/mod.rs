@@ -1,5 +1,6 @@
 //! Who is measured. A new contender is a [`Socket`] in a file of its own, and a [`Contender`].
 
+pub mod nng;
 pub mod rds;
 pub mod tcp;
 pub mod zeromq;
@@ -16,10 +17,15 @@ pub enum Contender {
     /// rds with a cluster key
     Keyed,
     Tcp,
+    /// TCP with 64 KiB writes: a floor, for streams only
+    BatchedTcp,
     #[value(name = "zeromq", alias = "zmq")]
     ZeroMq,
     /// ZeroMQ with CURVE
     Curve,
+    /// ZeroMQ over a Unix socket
+    Ipc,
+    Nng,
     C,
     Tokio,
     Preload,
@@ -33,7 +39,10 @@ impl Contender {
             Self::Rds => "rds",
             Self::Keyed => "rds with a key",
             Self::Tcp => "TCP",
+            Self::BatchedTcp => "Batched TCP",
             Self::ZeroMq => "ZeroMQ",
+            Self::Ipc => "ZeroMQ's ipc",
+            Self::Nng => "NNG",
             Self::Curve => "ZeroMQ with CURVE",
             Self::C => "C",
             Self::Tokio => "tokio",
@@ -44,12 +53,13 @@ impl Contender {
     }
 
     pub fn needs_daemon(self) -> bool {
-        !matches!(self, Self::Tcp | Self::ZeroMq | Self::Curve | Self::Pyzmq)
+        use Contender::*;
+        matches!(self, Rds | Keyed | C | Tokio | Preload | Python)
     }
 
     /// Whether one receiving socket can serve many senders.
     pub fn fans_in(self) -> bool {
-        self != Self::Tcp
+        !matches!(self, Self::Tcp | Self::BatchedTcp)
     }
 }
 
@@ -74,6 +84,30 @@ pub struct Setup {
     pub daemon: Option<PathBuf>,
     /// The listening end's keys, for ZeroMQ with CURVE.
     pub curve: Option<zeromq::CurveKeys>,
+    /// Where the listening end is instead, for ZeroMQ's ipc.
+    pub ipc: Option<PathBuf>,
+}
+
+impl Setup {
+    pub fn new(pattern: Pattern, server: SocketAddr, size: usize) -> Self {
+        Self {
+            pattern,
+            server,
+            host: server.ip(),
+            size,
+            daemon: None,
+            curve: None,
+            ipc: None,
+        }
+    }
+
+    /// The listening end, as ZeroMQ and NNG write it.
+    fn url(&self) -> String {
+        match &self.ipc {
+            Some(path) => format!("ipc://{}", path.display()),
+            None => format!("tcp://{}", self.server),
+        }
+    }
 }
 
 /// A blocking socket with default settings, which makes one ordinary call for each datagram.
@@ -85,6 +119,11 @@ pub trait Socket: Sized {
 
     /// Sends to the server or, from the server, to its client.
     fn send(&mut self, datagram: &[u8]) -> Result<()>;
+
+    /// Ends a stream, for a socket that holds datagrams back until it has enough.
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     fn recv(&mut self) -> Result<&[u8]>;
 

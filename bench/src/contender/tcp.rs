@@ -1,4 +1,5 @@
 //! Plain TCP: a length before each message, `TCP_NODELAY`, one write a message, buffered reads.
+//! And the same with many messages to a write, which is as little as a stream can cost.
 
 use std::io::{IoSlice, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -10,6 +11,7 @@ use super::{Setup, Socket};
 
 const PREFIX_LEN: usize = size_of::<u32>();
 const READ_AHEAD: usize = 256 << 10;
+const BATCH_LEN: usize = 64 << 10;
 
 pub struct Tcp {
     connection: Connection,
@@ -102,31 +104,89 @@ impl Socket for Tcp {
     }
 }
 
+pub struct BatchedTcp {
+    tcp: Tcp,
+    batch: Vec<u8>,
+}
+
+impl From<Tcp> for BatchedTcp {
+    fn from(tcp: Tcp) -> Self {
+        let batch = Vec::new();
+        Self { tcp, batch }
+    }
+}
+
+impl Socket for BatchedTcp {
+    fn listen(setup: &Setup) -> Result<Self> {
+        Tcp::listen(setup).map(Self::from)
+    }
+
+    fn connect(setup: &Setup) -> Result<Self> {
+        Tcp::connect(setup).map(Self::from)
+    }
+
+    #[inline]
+    fn send(&mut self, datagram: &[u8]) -> Result<()> {
+        // One that fills a batch by itself is spared the copy.
+        if datagram.len() >= BATCH_LEN {
+            self.flush()?;
+            return self.tcp.send(datagram);
+        }
+        let prefix = u32::try_from(datagram.len())?.to_be_bytes();
+        self.batch.extend_from_slice(&prefix);
+        self.batch.extend_from_slice(datagram);
+        if self.batch.len() >= BATCH_LEN {
+            self.flush()?;
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.tcp.connection.stream()?.write_all(&self.batch)?;
+        self.batch.clear();
+        Ok(())
+    }
+
+    #[inline]
+    fn recv(&mut self) -> Result<&[u8]> {
+        self.tcp.recv()
+    }
+
+    fn note(&self) -> Result<Option<String>> {
+        self.tcp.note()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::contender::Pattern;
 
-    #[test]
-    fn messages_that_straddle_the_end_of_the_buffer_arrive_whole() {
+    fn assert_arrive_whole<S: Socket + Send + 'static>(len_of: fn(u8) -> usize) {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let setup = Setup {
-            pattern: Pattern::Stream,
-            server: listener.local_addr().unwrap(),
-            host: [127, 0, 0, 1].into(),
-            size: 100_003,
-            daemon: None,
-            curve: None,
-        };
-        let mut client = Tcp::connect(&setup).unwrap();
+        let setup = Setup::new(Pattern::Stream, listener.local_addr().unwrap(), 100_003);
+        let mut client = S::connect(&setup).unwrap();
         let mut server = Tcp::new(Connection::Awaited(listener), &setup);
-        let message = move |index: u8| vec![index; setup.size - usize::from(index)];
+        let message = move |index: u8| vec![index; len_of(index)];
 
-        let sender = std::thread::spawn(move || (0..50).try_for_each(|i| client.send(&message(i))));
+        let sender = std::thread::spawn(move || {
+            (0..50).try_for_each(|index| client.send(&message(index)))?;
+            client.flush()
+        });
         for index in 0..50 {
             assert!(server.recv().unwrap() == message(index), "{index}");
         }
         sender.join().unwrap().unwrap();
         assert!(server.recv().is_err());
+    }
+
+    #[test]
+    fn messages_that_straddle_the_end_of_the_buffer_arrive_whole() {
+        assert_arrive_whole::<Tcp>(|index| 100_003 - usize::from(index));
+    }
+
+    #[test]
+    fn a_long_message_does_not_overtake_a_batch_and_the_last_batch_is_sent() {
+        assert_arrive_whole::<BatchedTcp>(|index| [100, BATCH_LEN, 9][usize::from(index + 1) % 3]);
     }
 }

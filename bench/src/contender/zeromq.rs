@@ -1,4 +1,4 @@
-//! ZeroMQ over TCP: PUSH and PULL for streams, and a DEALER at each end for round trips.
+//! ZeroMQ over TCP or ipc: PUSH and PULL for streams, and a DEALER at each end for round trips.
 //!
 //! DEALER is spared the envelope frame that REQ and REP add to every message.
 
@@ -50,7 +50,7 @@ impl Socket for ZeroMq {
             this.socket.set_curve_server(true)?;
             this.socket.set_curve_secretkey(&server.secret)?;
         }
-        this.socket.bind(&format!("tcp://{}", setup.server))?;
+        this.socket.bind(&setup.url())?;
         Ok(this)
     }
 
@@ -62,7 +62,7 @@ impl Socket for ZeroMq {
             this.socket.set_curve_publickey(&client.public)?;
             this.socket.set_curve_secretkey(&client.secret)?;
         }
-        this.socket.connect(&format!("tcp://{}", setup.server))?;
+        this.socket.connect(&setup.url())?;
         Ok(this)
     }
 
@@ -103,12 +103,8 @@ mod tests {
     fn is_readable_on_the_link(curve: Option<CurveKeys>) -> bool {
         let relay = TcpListener::bind("127.0.0.1:0").unwrap();
         let at = |server| Setup {
-            pattern: Pattern::Stream,
-            server,
-            host: [127, 0, 0, 1].into(),
-            size: TEXT.len(),
-            daemon: None,
             curve,
+            ..Setup::new(Pattern::Stream, server, TEXT.len())
         };
         let mut server = ZeroMq::listen(&at(([127, 0, 0, 1], 0).into())).unwrap();
         server.socket.set_rcvtimeo(20_000).unwrap();

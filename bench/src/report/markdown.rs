@@ -101,6 +101,9 @@ impl Display for Unit {
             Self::Microseconds => "µs",
             Self::Instructions => "instructions",
             Self::Percent => "%",
+            Self::Kibibytes => "KiB",
+            Self::Seconds => "s",
+            Self::Count => "count",
         })
     }
 }

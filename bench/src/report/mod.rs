@@ -57,9 +57,22 @@ pub enum Unit {
     Microseconds,
     Instructions,
     Percent,
+    Kibibytes,
+    Seconds,
+    Count,
 }
 
-/// Bounds on the ratio of rds to the baseline. A percentage is a ratio already: it is judged as is.
+impl Unit {
+    /// Whether a target bounds rds's own figure, and not its ratio to the baseline's.
+    fn is_judged_as_is(self) -> bool {
+        matches!(
+            self,
+            Self::Percent | Self::Kibibytes | Self::Seconds | Self::Count
+        )
+    }
+}
+
+/// Bounds on the ratio of rds to the baseline, or on its own figure: the [`Unit`] decides.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Target {
@@ -106,15 +119,16 @@ impl Row {
 
     /// The median of the subject over that of the baseline.
     fn ratio(&self, baseline: Option<Contender>) -> Option<f64> {
-        let baseline = baseline.filter(|_| self.figure.unit != Unit::Percent)?;
+        let baseline = baseline.filter(|_| !self.figure.unit.is_judged_as_is())?;
         Some(self.summary(self.figure.subject)?.median / self.summary(baseline)?.median)
     }
 
     /// `None` if there is no target, or if a contender that it needs did not run.
     fn target_met(&self, baseline: Option<Contender>) -> Option<bool> {
-        let judged = match self.figure.unit {
-            Unit::Percent => self.summary(Contender::Rds)?.median,
-            _ => self.ratio(baseline)?,
+        let judged = if self.figure.unit.is_judged_as_is() {
+            self.summary(Contender::Rds)?.median
+        } else {
+            self.ratio(baseline)?
         };
         Some(self.figure.target?.admits(judged))
     }

@@ -8,7 +8,6 @@ use super::{Run, SMALL, interleaved, size_label};
 use crate::contender::Contender::{self, C, Preload, Python, Pyzmq, Rds, Tokio};
 use crate::options::Effort;
 use crate::report::{Figure, Heading, Target, Unit};
-use crate::testbed::topology::Offloads;
 
 const EFFORT: Effort = Effort {
     rounds: 7,
@@ -24,11 +23,11 @@ const COMPARISONS: [(&str, Contender, Contender, f64); 4] = [
 ];
 
 pub fn stream(run: &mut Run) -> Result<()> {
-    let effort = run.options.effort(EFFORT);
+    let (effort, link) = (run.options.effort(EFFORT), run.options.link());
     let contenders = (run.options).contenders_among(&[Rds, C, Tokio, Preload, Python, Pyzmq]);
     for turn in interleaved(&contenders, effort.rounds) {
         let window = run.trial(turn, "stream through a binding", |trial| {
-            let [from, to] = trial.bed.pair(Offloads::Default)?;
+            let [from, to] = trial.bed.pair(link)?;
             let flow = trial.stream(turn.who, SMALL, &[from], to)?;
             trial.measure(&[flow], effort)
         })?;
@@ -36,7 +35,7 @@ pub fn stream(run: &mut Run) -> Result<()> {
             if contenders.contains(&subject) && [subject, baseline].contains(&turn.who) {
                 let heading = Heading {
                     title,
-                    caption: format!("One way over veth, counted at the receiver; {effort}."),
+                    caption: format!("One way over {link}, counted at the receiver; {effort}."),
                     baseline: Some(baseline),
                 };
                 let figure = Figure::new(size_label(SMALL), Unit::MillionPerS)

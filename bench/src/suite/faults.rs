@@ -127,7 +127,7 @@ pub fn shared_link(run: &mut Run) -> Result<()> {
     );
     let plan = Plan::new(run, &[Rds, Tcp], "Shared link", &conditions);
     compete(run, &plan, "", |trial| {
-        let Star { router, hosts } = trial.bed.star(3)?;
+        let Star { router, hosts } = trial.bed.star(3, Offloads::Off)?;
         trial
             .bed
             .limit_rate(router, "port2", SHARED_MBIT_PER_S, SHARED_QUEUE)?;
@@ -218,7 +218,7 @@ pub fn fan_in(run: &mut Run) -> Result<()> {
     for turn in interleaved(&plan.contenders, plan.effort.rounds) {
         let mut measure = |label, senders| {
             let rate = run.trial(turn, label, |trial| {
-                let hosts = trial.bed.star(senders + 1)?.hosts;
+                let hosts = trial.bed.star(senders + 1, Offloads::Off)?.hosts;
                 bulk_rate(trial, turn.who, &hosts[1..], hosts[0], plan.effort)
             });
             rate.map(|rate| (label, rate))
@@ -236,9 +236,9 @@ pub fn dark_host(run: &mut Run) -> Result<()> {
 
     for turn in interleaved(&plan.contenders, plan.effort.rounds) {
         let rates = run.trial(turn, "dark host", |trial| {
-            let star = trial.bed.star(3)?;
+            let star = trial.bed.star(3, Offloads::Off)?;
             let receiver = Role::Receiver { flows: 1 };
-            let mut live = trial.listen(Rds, BULK, star.hosts[1], receiver)?;
+            let mut live = trial.listen(Rds, BULK, star.hosts[1], receiver.clone())?;
             let doomed = trial.listen(Rds, BULK, star.hosts[2], receiver)?;
             let sender = Role::Alternator { other: doomed.addr };
             trial.connect(&mut live, star.hosts[0], sender)?;

@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
-use super::{Run, SMALL, interleaved};
+use super::{Run, SMALL, Turn, interleaved};
 use crate::contender::Contender;
 use crate::options::Effort;
 use crate::report::{Figure, Heading, Unit};
@@ -46,44 +46,67 @@ pub fn count(run: &mut Run) -> Result<()> {
         ),
         baseline: None,
     };
-    let keep_in = run.options.keep_profiles.as_deref();
 
     for turn in interleaved(&run.options.contenders_among(&[Contender::Rds]), rounds) {
-        let mut counts = |datagrams| {
-            let what = format!("{datagrams} datagrams under callgrind");
-            run.trial(turn, &what, |trial| profile(trial, datagrams, keep_in))
-        };
-        let (short, long) = (counts(SHORT_STREAM)?, counts(LONG_STREAM)?);
+        let counts = per_datagram(run, turn, 0)?;
         let mut record = |label, sample| {
             let figure = Figure::new(label, Unit::Instructions);
             run.report.record(&heading, figure, turn.who, sample);
         };
-        let mut total = 0.0;
-        for (index, (_, label)) in PROCESSES.into_iter().enumerate() {
-            let per_datagram = (long[index] as f64 - short[index] as f64) / extra as f64;
-            record(label, per_datagram);
-            total += per_datagram;
+        for ((_, label), &count) in PROCESSES.into_iter().zip(&counts) {
+            record(label, count);
         }
-        record("All four", total);
+        record("All four", counts.iter().sum());
     }
     Ok(())
 }
 
+/// What each of [`PROCESSES`] spends on a datagram, with so many idle sockets on both hosts.
+pub(super) fn per_datagram(run: &mut Run, turn: Turn, idle: usize) -> Result<Vec<f64>> {
+    let keep_in = run.options.keep_profiles.as_deref();
+    let mut counts = |datagrams| {
+        let what = format!("{datagrams} datagrams under callgrind, {idle} idle sockets");
+        run.trial(turn, &what, |trial| {
+            profile(trial, datagrams, idle, keep_in)
+        })
+    };
+    let (short, long) = (counts(SHORT_STREAM)?, counts(LONG_STREAM)?);
+    let extra = (LONG_STREAM - SHORT_STREAM) as f64;
+    let each = |(short, long)| (long as f64 - short as f64) / extra;
+    Ok(short.into_iter().zip(long).map(each).collect())
+}
+
 /// Streams so many datagrams, and returns the instructions of each of [`PROCESSES`].
-fn profile(trial: &mut Trial, datagrams: u64, keep_in: Option<&Path>) -> Result<Vec<u64>> {
+fn profile(
+    trial: &mut Trial,
+    datagrams: u64,
+    idle: usize,
+    keep_in: Option<&Path>,
+) -> Result<Vec<u64>> {
     let dir = keep_in.map_or_else(|| trial.bed.path("profiles"), Path::to_owned);
     fs::create_dir_all(&dir)?;
     let file = move |name: &str| dir.join(format!("callgrind.out.{name}.{datagrams}"));
     let (cpu, file_for_wrapper) = (last_allowed_cpu()?, file.clone());
+    let open_files = 1024 + idle * 3 / 2;
     trial.limit = Some(datagrams);
     trial.wrapper = Some(Box::new(move |name| {
-        let command = format!("taskset -c {cpu} chrt --fifo 1 valgrind -q --tool=callgrind");
+        if PROCESSES.iter().all(|&(counted, _)| counted != name) {
+            return Vec::new();
+        }
+        // Under valgrind a program cannot raise its own limit on open files.
+        let command = format!(
+            "prlimit --nofile={open_files} taskset -c {cpu} chrt --fifo 1 valgrind -q --tool=callgrind"
+        );
         let output = format!("--callgrind-out-file={}", file_for_wrapper(name).display());
         let words = command.split(' ').chain(["--vgdb=no", &output]);
         words.map(String::from).collect()
     }));
 
     let [from, to] = trial.bed.pair(Offloads::Default)?;
+    for (host, daemon) in [(to, "receiver-rdsd"), (from, "sender-rdsd")] {
+        trial.start_daemon(host, daemon)?;
+        trial.hold_sockets(host, idle)?;
+    }
     let flow = trial.stream(Contender::Rds, SMALL, &[from], to)?;
     trial.outcome(flow.server)?;
     trial.shut_down()?;

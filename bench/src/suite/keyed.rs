@@ -7,7 +7,6 @@ use super::{Run, SMALL, microseconds, size_label, turns};
 use crate::contender::Contender::{self, Curve, Keyed, Rds};
 use crate::options::Effort;
 use crate::report::{Figure, Heading, Target, Unit};
-use crate::testbed::topology::{MTU, Offloads};
 
 /// A table's title, and whom the keyed daemons are divided by.
 const TABLES: [(&str, Contender); 2] = [
@@ -18,7 +17,7 @@ const TABLES: [(&str, Contender); 2] = [
 const STREAMS: [(usize, [f64; 2]); 2] = [(SMALL, [0.7, 2.0]), (64 << 10, [0.5, 2.0])];
 
 pub fn compare(run: &mut Run) -> Result<()> {
-    let effort = run.options.effort(EFFORT);
+    let (effort, link) = (run.options.effort(EFFORT), run.options.link());
     let contenders = run.options.contenders_among(&[Rds, Keyed, Curve]);
     for round in 0..effort.rounds {
         for (size, least) in STREAMS {
@@ -32,7 +31,7 @@ pub fn compare(run: &mut Run) -> Result<()> {
         }
         for turn in turns(&contenders, round, effort.rounds) {
             let (times, _) = run.trial(turn, "round trips", |trial| {
-                let hosts = trial.bed.pair(Offloads::Default)?;
+                let hosts = trial.bed.pair(link)?;
                 trial.round_trips(turn.who, SMALL, hosts, effort, MIN_ROUND_TRIPS)
             })?;
             for (label, ns) in [
@@ -49,12 +48,13 @@ pub fn compare(run: &mut Run) -> Result<()> {
 
 /// Adds a sample to each table that `who` is in.
 fn record(run: &mut Run, effort: Effort, figures: [Figure; 2], who: Contender, sample: f64) {
+    let link = run.options.link();
     for ((title, baseline), figure) in TABLES.into_iter().zip(figures) {
         if [Keyed, baseline].contains(&who) {
             let heading = Heading {
                 title,
                 caption: format!(
-                    "Over veth at MTU {MTU}: one-way streams, and round trips of {SMALL} B; {effort}."
+                    "Over {link}: one-way streams, and round trips of {SMALL} B; {effort}."
                 ),
                 baseline: Some(baseline),
             };

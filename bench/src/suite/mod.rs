@@ -1,9 +1,13 @@
 //! What is measured, and the targets that rds is held to.
 
 mod bindings;
+mod cluster;
+mod crowded;
 mod faults;
 mod instructions;
 mod keyed;
+mod one_host;
+mod scale;
 mod speed;
 
 use std::io::Write;
@@ -14,7 +18,6 @@ use crate::contender::Contender;
 use crate::options::{Effort, Options};
 use crate::report::Report;
 use crate::testbed::Tool;
-use crate::testbed::topology::Offloads;
 use crate::trial::{Trial, Window};
 
 /// The size of a round trip's datagrams, and of those whose instructions are counted.
@@ -22,17 +25,31 @@ const SMALL: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Suite {
-    /// The next four
+    /// The next five
     Speed,
     /// Rate and CPU time of a one-way stream
     Stream,
     /// Time and CPU time of a round trip
     RoundTrip,
+    /// Streams and round trips within one host, against ZeroMQ's ipc
+    OneHost,
     /// Streams and round trips with a cluster key, against none and against ZeroMQ with CURVE
     Keyed,
     /// Instructions that rds spends on a datagram
     Instructions,
     /// The next five
+    Scale,
+    /// Round trips beside two busy loops
+    BusyHost,
+    /// Round trips on a slow link that another socket fills
+    FullLink,
+    /// One socket sending to 16 hosts, and 64 sockets sending to one
+    ManyFlows,
+    /// What 10,000 idle sockets cost
+    IdleSockets,
+    /// 200 daemons that start at once, exchange datagrams, idle, and lose their master
+    Cluster,
+    /// The next six
     Faults,
     /// Throughput and round trips while packets are lost
     Loss,
@@ -54,7 +71,8 @@ impl Suite {
     pub fn members(self) -> Vec<Self> {
         use Suite::*;
         match self {
-            Speed => vec![Stream, RoundTrip, Keyed, Instructions],
+            Speed => vec![Stream, RoundTrip, OneHost, Keyed, Instructions],
+            Scale => vec![BusyHost, FullLink, ManyFlows, IdleSockets, Cluster],
             Faults => vec![Loss, SharedLink, SharedInterface, Delay, FanIn, DarkHost],
             single => vec![single],
         }
@@ -65,13 +83,16 @@ impl Suite {
         let tool = |program, package| Tool { program, package };
         let ethtool = tool("ethtool", "ethtool");
         match self {
-            Self::Speed | Self::Faults => {
+            Self::Speed | Self::Scale | Self::Faults => {
                 self.members().into_iter().flat_map(Self::tools).collect()
             }
-            Self::Stream | Self::RoundTrip | Self::Keyed | Self::Bindings => vec![],
-            Self::Instructions => vec![tool("valgrind", "valgrind")],
+            Self::Stream | Self::RoundTrip | Self::Keyed | Self::Bindings => vec![ethtool],
+            Self::OneHost | Self::BusyHost | Self::ManyFlows | Self::Cluster => vec![],
+            Self::Instructions | Self::IdleSockets => vec![tool("valgrind", "valgrind")],
             Self::Loss | Self::DarkHost => vec![ethtool, tool("nft", "nftables")],
-            Self::SharedLink | Self::SharedInterface | Self::FanIn => vec![ethtool],
+            Self::SharedLink | Self::SharedInterface | Self::FanIn | Self::FullLink => {
+                vec![ethtool]
+            }
             Self::Delay => vec![
                 ethtool,
                 tool("vde_switch", "vde-switch"),
@@ -88,12 +109,18 @@ impl Suite {
             report,
         };
         match self {
-            Self::Speed | Self::Faults => {
+            Self::Speed | Self::Scale | Self::Faults => {
                 let mut members = self.members().into_iter();
                 members.try_for_each(|member| member.run(options, report))
             }
             Self::Stream => speed::stream(run),
             Self::RoundTrip => speed::round_trip(run),
+            Self::OneHost => one_host::compare(run),
+            Self::BusyHost => crowded::busy_host(run),
+            Self::FullLink => crowded::full_link(run),
+            Self::ManyFlows => scale::many_flows(run),
+            Self::IdleSockets => scale::idle_sockets(run),
+            Self::Cluster => cluster::run(run),
             Self::Keyed => keyed::compare(run),
             Self::Instructions => instructions::count(run),
             Self::Loss => faults::loss(run),
@@ -134,8 +161,9 @@ impl Run<'_> {
 
     /// One stream between two hosts, on a sound link.
     fn stream(&mut self, turn: Turn, size: usize, effort: Effort) -> Result<Window> {
+        let link = self.options.link();
         self.trial(turn, &format!("stream of {}", size_label(size)), |trial| {
-            let [from, to] = trial.bed.pair(Offloads::Default)?;
+            let [from, to] = trial.bed.pair(link)?;
             let flow = trial.stream(turn.who, size, &[from], to)?;
             trial.measure(&[flow], effort)
         })

@@ -14,6 +14,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use rustix::process::{Resource, getrlimit, setrlimit};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use tempfile::TempDir;
 
@@ -52,6 +53,10 @@ pub fn prepare(tools: impl Iterator<Item = Tool>) -> Result<()> {
         "these suites need packages that are not installed\n  hint: apt-get install {}",
         missing.join(" ")
     );
+    // For the pipes of hundreds of processes, and for the workers that hold many sockets.
+    let mut open_files = getrlimit(Resource::Nofile);
+    open_files.current = open_files.maximum;
+    setrlimit(Resource::Nofile, open_files)?;
     for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT] {
         signal_hook::flag::register(signal, Arc::clone(&INTERRUPTED))?;
     }
@@ -119,7 +124,12 @@ impl Testbed {
     /// Runs a shell script on `host` to its end, and returns what it printed.
     fn shell(&mut self, host: Host, script: &str) -> Result<String> {
         let command = ["sh", "-ec", script].map(String::from);
-        let id = self.spawn(host, &format!("`{script}`"), &command)?;
+        self.output(host, &format!("`{script}`"), &command)
+    }
+
+    /// Runs a command on `host` to its end, and returns what it printed.
+    pub fn output(&mut self, host: Host, name: &str, command: &[String]) -> Result<String> {
+        let id = self.spawn(host, name, command)?;
         self.process(id).close_input();
         self.wait_for_exit(id)?;
         let process = self.processes.pop().expect("it was just started");

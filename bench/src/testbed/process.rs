@@ -19,6 +19,7 @@ pub struct Process {
     log: PathBuf,
     lines: mpsc::Receiver<String>,
     asked_to_exit: bool,
+    was_killed: bool,
 }
 
 impl Process {
@@ -47,6 +48,7 @@ impl Process {
             log,
             lines,
             asked_to_exit: false,
+            was_killed: false,
         })
     }
 
@@ -80,6 +82,14 @@ impl Process {
         Ok(())
     }
 
+    /// Ends it with no warning, which then counts as no failure.
+    pub fn kill(&mut self) -> Result<()> {
+        self.was_killed = true;
+        self.child.kill()?;
+        self.child.wait()?;
+        Ok(())
+    }
+
     pub fn exit_status(&mut self) -> Result<Option<ExitStatus>> {
         Ok(self.child.try_wait()?)
     }
@@ -87,7 +97,7 @@ impl Process {
     /// The exit status, if the process ended unasked or badly.
     pub fn failure(&mut self) -> Result<Option<ExitStatus>> {
         let status = self.exit_status()?;
-        Ok(status.filter(|status| !(self.asked_to_exit && status.success())))
+        Ok(status.filter(|status| !(self.was_killed || self.asked_to_exit && status.success())))
     }
 
     /// The time that its threads have run, in user space and in the kernel.
@@ -100,6 +110,23 @@ impl Process {
             total_ns += run_ns.parse::<u64>()?;
         }
         Ok(Duration::from_nanos(total_ns))
+    }
+
+    /// Its resident memory, with an even share of each page that others map too.
+    pub fn resident_kib(&self) -> Result<u64> {
+        self.memory_kib("Pss:")
+    }
+
+    /// The same with shared pages in full, as if it were alone on its host.
+    pub fn whole_resident_kib(&self) -> Result<u64> {
+        self.memory_kib("Rss:")
+    }
+
+    fn memory_kib(&self, field: &str) -> Result<u64> {
+        let totals = fs::read_to_string(format!("/proc/{}/smaps_rollup", self.pid()))?;
+        let amount = totals.lines().find_map(|line| line.strip_prefix(field));
+        let amount = amount.with_context(|| format!("the kernel reports no {field}"))?;
+        Ok(amount.trim_end_matches("kB").trim().parse()?)
     }
 
     /// The end of its standard error, each line after a newline and under the process's name.

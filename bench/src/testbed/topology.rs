@@ -1,6 +1,7 @@
 //! Ways to join hosts. Every host has one link, `eth0`, and addresses come from 198.18.0.0/15,
 //! which is set aside for benchmarks.
 
+use std::fmt;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ pub const MTU: usize = 1500;
 const DEEP_QUEUE: u32 = 20_000;
 
 /// Whether the kernel may pass a batch of packets over a link as one.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Offloads {
     /// As a new device has them.
     Default,
@@ -32,6 +33,28 @@ impl Offloads {
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Link {
+    pub mtu: usize,
+    pub offloads: Offloads,
+}
+
+impl From<Offloads> for Link {
+    fn from(offloads: Offloads) -> Self {
+        Self { mtu: MTU, offloads }
+    }
+}
+
+impl fmt::Display for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "veth at MTU {}", self.mtu)?;
+        match self.offloads {
+            Offloads::Default => Ok(()),
+            Offloads::Off => f.write_str(" with offloads off"),
+        }
+    }
+}
+
 /// Hosts around a router, whose link to `hosts[i]` is `port{i}`.
 pub struct Star {
     pub router: Host,
@@ -40,11 +63,12 @@ pub struct Star {
 
 impl Testbed {
     /// Two hosts on one veth link.
-    pub fn pair(&mut self, offloads: Offloads) -> Result<[Host; 2]> {
+    pub fn pair(&mut self, link: impl Into<Link>) -> Result<[Host; 2]> {
+        let link = link.into();
         let [a, b] = self.two_hosts()?;
         self.add_veth(a, "eth0", b)?;
-        self.configure(a, b.addr, offloads)?;
-        self.configure(b, a.addr, offloads)?;
+        self.configure(a, b.addr, link)?;
+        self.configure(b, a.addr, link)?;
         Ok([a, b])
     }
 
@@ -72,7 +96,7 @@ impl Testbed {
                 Ok(bed.shell(host, "ip link")?.contains("eth0").then_some(()))
             })?;
             self.shell(host, &format!("ip link set eth0 txqueuelen {DEEP_QUEUE}"))?;
-            self.configure(host, other.addr, Offloads::Off)?;
+            self.configure(host, other.addr, Offloads::Off.into())?;
         }
         Ok([a, b])
     }
@@ -91,15 +115,15 @@ impl Testbed {
 
     /// Routed, not bridged: a router takes a packet off its sender's account, as a real network
     /// does, whereas a queue on a bridge would push back on the sending socket.
-    pub fn star(&mut self, hosts: u8) -> Result<Star> {
+    pub fn star(&mut self, hosts: u8, offloads: Offloads) -> Result<Star> {
         let router = self.add_host(Ipv4Addr::new(198, 18, 0, 1))?;
         self.shell(router, "echo 1 >/proc/sys/net/ipv4/ip_forward")?;
         let add_spoke = |index| {
             let [gateway, addr] = [1, 2].map(|last| Ipv4Addr::new(198, 18, index, last));
             let (host, port) = (self.add_host(addr)?, format!("port{index}"));
             self.add_veth(router, &port, host)?;
-            self.shell(router, &link_script(&port, gateway, Offloads::Off))?;
-            self.configure(host, gateway, Offloads::Off)?;
+            self.shell(router, &link_script(&port, gateway, offloads.into()))?;
+            self.configure(host, gateway, offloads.into())?;
             Ok(host)
         };
         let hosts = (0..hosts).map(add_spoke).collect::<Result<_>>()?;
@@ -117,13 +141,13 @@ impl Testbed {
         Ok(())
     }
 
-    fn configure(&mut self, host: Host, neighbour: Ipv4Addr, offloads: Offloads) -> Result<()> {
+    fn configure(&mut self, host: Host, neighbour: Ipv4Addr, link: Link) -> Result<()> {
         // A route can name any congestion control; a namespace's sysctl only an "allowed" one.
         let congestion = match &self.tcp_congestion {
             Some(name) => format!("congctl {name}"),
             None => String::new(),
         };
-        let link = link_script("eth0", host.addr, offloads);
+        let link = link_script("eth0", host.addr, link);
         let script = format!(
             "ip link set lo up
              {link}
@@ -135,12 +159,12 @@ impl Testbed {
     }
 }
 
-fn link_script(device: &str, addr: Ipv4Addr, offloads: Offloads) -> String {
+fn link_script(device: &str, addr: Ipv4Addr, Link { mtu, offloads }: Link) -> String {
     // With no IPv6 address a link carries no chatter, which would count as traffic.
     format!(
         "[ ! -d /proc/sys/net/ipv6 ] || ip link set {device} addrgenmode none
          ip addr add {addr}/24 dev {device}
-         ip link set {device} mtu {MTU} up
+         ip link set {device} mtu {mtu} up
          {}",
         offloads.script(device)
     )

@@ -18,7 +18,9 @@ use anyhow::Result;
 use rustix::time::{ClockId, clock_gettime};
 
 use self::protocol::{Event, Job, Outcome, Progress, Request, Role};
-use crate::contender::{Contender, Socket, rds::Rds, tcp::Tcp, zeromq::ZeroMq};
+use crate::contender::rds::{self, Rds};
+use crate::contender::tcp::{BatchedTcp, Tcp};
+use crate::contender::{Contender, Socket, nng::Nng, zeromq::ZeroMq};
 
 /// The worker for the contenders that are in Python.
 pub const PYTHON_PROGRAM: &str = include_str!("worker.py");
@@ -78,7 +80,9 @@ pub fn run(job: &str) -> Result<()> {
     match match job.contender {
         Contender::Rds | Contender::Keyed => play::<Rds>(&job, control),
         Contender::Tcp => play::<Tcp>(&job, control),
-        Contender::ZeroMq | Contender::Curve => play::<ZeroMq>(&job, control),
+        Contender::BatchedTcp => play::<BatchedTcp>(&job, control),
+        Contender::ZeroMq | Contender::Curve | Contender::Ipc => play::<ZeroMq>(&job, control),
+        Contender::Nng => play::<Nng>(&job, control),
         #[cfg(feature = "bindings")]
         _ => bindings::run(&job, control),
         #[cfg(not(feature = "bindings"))]
@@ -100,6 +104,17 @@ fn play<S: Socket>(job: &Job, control: &Control) -> Result<Infallible> {
         Role::Receiver { flows } => finish(roles::receive(&mut server()?, size, flows, control)?),
         Role::Pinger => finish(roles::ping(&mut client()?, size, control)?),
         Role::Echoer => finish(roles::echo(&mut server()?, size, control)?),
+        Role::Scatterer { flow, ref servers } => {
+            let socket = rds::bind(setup, 0)?;
+            emit(&Event::Ready { note: None })?;
+            finish(roles::scatter(&socket, servers, size, flow, control)?)
+        }
+        Role::Idler { sockets } => {
+            let sockets = (0..sockets).map(|_| rds::bind(setup, 0));
+            let _held = sockets.collect::<Result<Vec<_>>>()?;
+            emit(&Event::Ready { note: None })?;
+            finish(Outcome::default())
+        }
         Role::Alternator { other } => {
             let socket = alternator::open(setup)?;
             emit(&Event::Ready { note: None })?;

@@ -16,7 +16,7 @@ pub struct Job {
     pub limit: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Role {
     Sender {
         flow: u16,
@@ -30,12 +30,22 @@ pub enum Role {
     Alternator {
         other: SocketAddr,
     },
+    /// Sends each datagram to each of these in turn, from one blocking rds socket.
+    Scatterer {
+        flow: u16,
+        servers: Vec<SocketAddr>,
+    },
+    /// Holds rds sockets open, and does nothing with them.
+    Idler {
+        sockets: usize,
+    },
 }
 
 impl Role {
-    pub fn name(self) -> &'static str {
+    pub fn name(&self) -> &'static str {
         match self {
-            Self::Sender { .. } | Self::Alternator { .. } => "sender",
+            Self::Sender { .. } | Self::Alternator { .. } | Self::Scatterer { .. } => "sender",
+            Self::Idler { .. } => "idler",
             Self::Receiver { .. } => "receiver",
             Self::Pinger => "pinger",
             Self::Echoer => "echoer",

@@ -1,9 +1,11 @@
 //! The measured loops, which are the same code for every contender.
 
+use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use anyhow::Result;
+use rds_sock::RdsSocket;
 
 use super::Control;
 use super::protocol::{Outcome, RoundTrips};
@@ -18,8 +20,28 @@ pub fn send(
     control: &Control,
 ) -> Result<Outcome> {
     let mut generator = Generator::new(size, flow);
-    repeat(control, || {
+    let outcome = repeat(control, || {
         socket.send(generator.current())?;
+        generator.advance();
+        Ok(())
+    })?;
+    socket.flush()?;
+    Ok(outcome)
+}
+
+/// The outcome is what each of `servers` was sent. Only rds has a socket that can do this.
+pub fn scatter(
+    socket: &RdsSocket,
+    servers: &[SocketAddr],
+    size: usize,
+    flow: u16,
+    control: &Control,
+) -> Result<Outcome> {
+    let mut generator = Generator::new(size, flow);
+    repeat(control, || {
+        for &server in servers {
+            socket.send_to(generator.current(), server)?;
+        }
         generator.advance();
         Ok(())
     })

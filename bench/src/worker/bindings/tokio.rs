@@ -40,7 +40,7 @@ async fn stream(job: &Job, control: &Control) -> Result<Infallible> {
                 control.done.store(datagrams, Relaxed);
             }
         }
-        role => bail!("tokio has no {}", role.name()),
+        ref role => bail!("tokio has no {}", role.name()),
     }
     finish(Outcome {
         datagrams,

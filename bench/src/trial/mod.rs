@@ -1,6 +1,9 @@
 //! One sample's worth of daemons and workers on a fresh testbed, and the window that measures them.
 
+mod daemons;
+
 use std::collections::BTreeSet;
+use std::iter::Sum;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,11 +13,13 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::contender::zeromq::CurveKeys;
 use crate::contender::{Contender, Pattern, Setup};
 use crate::options::{Effort, Options};
-use crate::testbed::{Host, ProcessId, Testbed};
+use crate::testbed::{Host, Process, ProcessId, Testbed};
 use crate::worker::PYTHON_PROGRAM;
 use crate::worker::protocol::{Event, Job, Outcome, Progress, Request, Role, RoundTrips};
 
 const FIRST_PORT: u16 = 4000;
+/// A socket takes five of its process's descriptors.
+const SOCKETS_PER_IDLER: usize = 1000;
 
 /// Gives the command, such as a profiler, to put before the process of that name.
 pub type Wrapper = Box<dyn Fn(&str) -> Vec<String>>;
@@ -113,14 +118,11 @@ impl Trial {
         let addr = SocketAddr::from((host.addr, self.next_port));
         self.next_port += 1;
         let setup = Setup {
-            pattern,
-            server: addr,
-            host: addr.ip(),
-            size,
-            daemon: None,
             curve: (who == Contender::Curve)
                 .then(CurveKeys::generate)
                 .transpose()?,
+            ipc: (who == Contender::Ipc).then(|| self.bed.path(&format!("{addr}.ipc"))),
+            ..Setup::new(pattern, addr, size)
         };
         Ok(Flow {
             addr,
@@ -135,6 +137,54 @@ impl Trial {
         let client = self.start_worker(flow.contender, flow.setup.clone(), host, role)?;
         flow.clients.push(client);
         Ok(client)
+    }
+
+    /// Measures one rds socket on `from` that sends to a socket on each of `to` in turn.
+    pub fn scatter(
+        &mut self,
+        size: usize,
+        from: Host,
+        to: &[Host],
+        effort: Effort,
+    ) -> Result<Window> {
+        let listen = |&host| self.listen(Contender::Rds, size, host, Role::Receiver { flows: 1 });
+        let mut flows = to.iter().map(listen).collect::<Result<Vec<_>>>()?;
+        let servers = flows.iter().map(|flow| flow.addr).collect();
+        let sender = self.connect(&mut flows[0], from, Role::Scatterer { flow: 0, servers })?;
+        self.warm_up(&flows, effort)?;
+        let window = self.window(&flows, effort.duration)?;
+        request(&mut self.bed, sender, Request::Stop)?;
+        let sent = self.outcome(sender)?.datagrams;
+        flows
+            .iter()
+            .try_for_each(|flow| self.expect_all(flow, sent))?;
+        Ok(window)
+    }
+
+    /// Binds `count` rds sockets on `host`, which stay idle until the trial ends.
+    pub fn hold_sockets(&mut self, host: Host, count: usize) -> Result<()> {
+        for bound in (0..count).step_by(SOCKETS_PER_IDLER) {
+            let sockets = SOCKETS_PER_IDLER.min(count - bound);
+            let setup = Setup::new(Pattern::Stream, (host.addr, 0).into(), 0);
+            self.start_worker(Contender::Rds, setup, host, Role::Idler { sockets })?;
+        }
+        Ok(())
+    }
+
+    /// The resident memory of all daemons and workers. A page that two of them map counts once.
+    pub fn resident_kib(&mut self) -> Result<u64> {
+        self.sum(Process::resident_kib)
+    }
+
+    /// The time that all daemons and workers have run.
+    pub fn cpu_time(&mut self) -> Result<Duration> {
+        self.sum(Process::cpu_time)
+    }
+
+    fn sum<T: Sum>(&mut self, measure: fn(&Process) -> Result<T>) -> Result<T> {
+        let daemons = self.daemons.iter().map(|(_, daemon)| daemon);
+        let processes = daemons.chain(&self.workers);
+        processes.map(|&id| measure(self.bed.process(id))).sum()
     }
 
     /// Waits until traffic moves, and then for it to settle.
@@ -172,9 +222,15 @@ impl Trial {
             for &client in &flow.clients {
                 sent += self.outcome(client)?.datagrams;
             }
-            let received = self.wait_for_count(flow.server, sent)?;
-            ensure!(received == sent, "{received} arrived of {sent} datagrams");
+            self.expect_all(flow, sent)?;
         }
+        Ok(())
+    }
+
+    /// Waits until the server has all that was sent to it, and no more.
+    pub fn expect_all(&mut self, flow: &Flow, sent: u64) -> Result<()> {
+        let received = self.wait_for_count(flow.server, sent)?;
+        ensure!(received == sent, "{received} arrived of {sent} datagrams");
         Ok(())
     }
 
@@ -253,45 +309,6 @@ impl Trial {
         words
     }
 
-    /// The socket of the host's `rdsd`, which is started on first use.
-    fn daemon_on(&mut self, host: Host, who: Contender, name: &str) -> Result<PathBuf> {
-        let addr = host.addr.to_string();
-        let socket = self.bed.path(&format!("{addr}.sock"));
-        if self.daemons.iter().all(|&(other, _)| other != host) {
-            let state = self.bed.path(&format!("{addr}.state"));
-            let [rdsd, socket_arg, state_arg] =
-                [&self.rdsd, &socket, &state].map(|path| path.display().to_string());
-            let key_file = (who == Contender::Keyed)
-                .then(|| self.key_file(host))
-                .transpose()?;
-            let mut command = vec![&*rdsd, "--addr", &addr];
-            match &key_file {
-                Some(path) => command.extend(["--key-file", path]),
-                None => command.push("--insecure"),
-            }
-            command.extend(["--socket", &socket_arg, "--state-dir", &state_arg]);
-            let daemon = self.spawn(host, name, &command)?;
-            self.daemons.push((host, daemon));
-            let is_ready = |_: &mut _| Ok(socket.exists().then_some(()));
-            self.bed.wait_for("rdsd to make its socket", is_ready)?;
-        }
-        Ok(socket)
-    }
-
-    /// The trial's cluster key, which the `rds-cli` beside `rdsd` makes on first use.
-    fn key_file(&mut self, host: Host) -> Result<String> {
-        let path = self.bed.path("key");
-        let [cli, file] =
-            [&self.rdsd.with_file_name("rds-cli"), &path].map(|it| it.display().to_string());
-        if !path.exists() {
-            let command = [cli, "keygen".to_owned(), file.clone()];
-            let keygen = self.bed.spawn(host, "rds-cli keygen", &command)?;
-            self.bed.process(keygen).close_input();
-            self.bed.wait_for_exit(keygen)?;
-        }
-        Ok(file)
-    }
-
     fn spawn(&mut self, host: Host, name: &str, command: &[&str]) -> Result<ProcessId> {
         let wrapper = self.wrapper.as_ref();
         let mut words = wrapper.map(|wrap| wrap(name)).unwrap_or_default();
@@ -303,10 +320,7 @@ impl Trial {
         let servers = flows.iter().map(|flow| flow.server);
         let counts = servers.map(|server| progress(&mut self.bed, server));
         let counts = counts.collect::<Result<_>>()?;
-        let daemons = self.daemons.iter().map(|(_, daemon)| daemon);
-        let processes = daemons.chain(&self.workers);
-        let cpu = processes.map(|&id| self.bed.process(id).cpu_time());
-        Ok((counts, cpu.sum::<Result<_>>()?))
+        Ok((counts, self.cpu_time()?))
     }
 
     fn wait_for_count(&mut self, worker: ProcessId, count: u64) -> Result<u64> {
