@@ -8,14 +8,15 @@ use bytesize::ByteSize;
 use clap::Parser;
 use clap::builder::RangedU64ValueParser;
 
-use crate::contender::Contender;
+use crate::contender::{Contender, Extra};
 use crate::payload;
 use crate::suite::Suite;
 use crate::testbed::topology::{Link, MTU, Offloads};
 
 const DEFAULT_SIZES: [usize; 5] = [64, 1 << 10, 8 << 10, 64 << 10, 1 << 20];
+const QUICK_SIZES: [usize; 2] = [64, 1 << 20];
 
-/// Runs rds, plain TCP, ZeroMQ and NNG side by side between network namespaces, and prints Markdown.
+/// Runs rds, its peers and some floors side by side between network namespaces, and prints Markdown.
 #[derive(Debug, Parser)]
 #[command(name = "bench/run", bin_name = "bench/run", args_override_self = true)]
 pub struct Options {
@@ -23,15 +24,19 @@ pub struct Options {
     #[arg(long, value_delimiter = ',', value_name = "SUITES")]
     suite: Vec<Suite>,
 
-    /// Whom to measure [default: all]
+    /// Whom to measure [default: all but NATS and Aeron]
     #[arg(long, value_delimiter = ',', value_name = "CONTENDERS")]
     only: Vec<Contender>,
 
-    /// Datagram sizes of the stream and one-host suites [default: 64,1KiB,8KiB,64KiB,1MiB]
+    /// Also build and measure these, as naming them in --only or --suite does
+    #[arg(long, value_delimiter = ',', value_name = "PEERS")]
+    with: Vec<Extra>,
+
+    /// Datagram sizes of the stream, aeron and one-host suites [default: 64,1KiB,8KiB,64KiB,1MiB]
     #[arg(long, value_delimiter = ',', value_parser = parse_size)]
     sizes: Vec<usize>,
 
-    /// The link's MTU in the stream, round-trip, keyed and bindings suites
+    /// The link's MTU in the stream, round-trip, load, keyed and bindings suites
     #[arg(long, default_value_t = MTU, value_parser = RangedU64ValueParser::<usize>::new().range(1280..=9000))]
     mtu: usize,
 
@@ -39,7 +44,7 @@ pub struct Options {
     #[arg(long, default_value = "default")]
     offloads: Offloads,
 
-    /// Samples of each figure [default: 7; 3 for faults, instructions and most of scale]
+    /// Samples of each figure [default: 7; 3 for links, load, faults, instructions and most of scale]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: Option<u32>,
 
@@ -54,6 +59,23 @@ pub struct Options {
     /// Print JSON, with every sample
     #[arg(long)]
     pub json: bool,
+
+    /// Also write that JSON to this file, for --publish
+    #[arg(long, value_name = "FILE")]
+    pub save: Option<PathBuf>,
+
+    /// Measure nothing: write the tables and charts of these saved runs into the page
+    #[arg(long, num_args = 1.., value_name = "FILE", conflicts_with_all = ["suite", "save", "json", "quick"])]
+    pub publish: Vec<PathBuf>,
+
+    /// The page that --publish rewrites [default: docs/performance.md]
+    #[arg(
+        long,
+        value_name = "FILE",
+        default_value = "docs/performance.md",
+        hide_default_value = true
+    )]
+    pub page: PathBuf,
 
     /// The kernel's congestion control for TCP and ZeroMQ [default: the machine's own; cubic for
     /// loss, delay and the shared links]
@@ -72,6 +94,19 @@ pub struct Options {
         hide_default_value = true
     )]
     pub rdsd: PathBuf,
+
+    /// One more argument for every rdsd; may be repeated
+    #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
+    pub rdsd_arg: Vec<String>,
+
+    /// NATS's server [default: the installed one, or else Debian's, unpacked]
+    #[arg(
+        long,
+        value_name = "PATH",
+        default_value = "nats-server",
+        hide_default_value = true
+    )]
+    pub nats_server: String,
 
     /// An interpreter that has rds and pyzmq, for the bindings suite [default: the one just set up]
     #[arg(
@@ -97,7 +132,7 @@ pub struct Effort {
 impl Effort {
     pub const QUICK: Self = Self {
         rounds: 1,
-        duration: Duration::from_millis(250),
+        duration: Duration::from_millis(100),
     };
 
     pub fn warm_up(self) -> Duration {
@@ -128,7 +163,17 @@ impl Options {
     pub fn contenders_among(&self, eligible: &[Contender]) -> Vec<Contender> {
         let mut chosen = eligible.to_vec();
         chosen.retain(|contender| self.only.is_empty() || self.only.contains(contender));
+        let extras = self.extras();
+        chosen.retain(|contender| contender.extra().is_none_or(|it| extras.contains(&it)));
         chosen
+    }
+
+    /// Those that were named in any way. `run` looks for the same words, to build them.
+    pub fn extras(&self) -> Vec<Extra> {
+        let mut extras = self.with.clone();
+        extras.extend(self.only.iter().filter_map(|contender| contender.extra()));
+        extras.extend(self.suite.contains(&Suite::Aeron).then_some(Extra::Aeron));
+        extras
     }
 
     pub fn link(&self) -> Link {
@@ -137,10 +182,10 @@ impl Options {
     }
 
     pub fn sizes(&self) -> &[usize] {
-        if self.sizes.is_empty() {
-            &DEFAULT_SIZES
-        } else {
-            &self.sizes
+        match &self.sizes[..] {
+            [] if self.quick => &QUICK_SIZES,
+            [] => &DEFAULT_SIZES,
+            chosen => chosen,
         }
     }
 
@@ -197,6 +242,26 @@ mod tests {
         let options = parse("--sizes 64,1MiB").unwrap();
         assert_eq!(options.suites(), [Suite::Stream]);
         assert_eq!(options.sizes(), [64, 1 << 20]);
+    }
+
+    #[test]
+    fn nats_and_aeron_run_only_when_named() {
+        use Contender::{AeronIpc, Nats, Rds};
+        let chosen = |line| {
+            parse(line)
+                .unwrap()
+                .contenders_among(&[Rds, Nats, AeronIpc])
+        };
+        assert_eq!(chosen("--suite speed"), [Rds]);
+        assert_eq!(chosen("--with nats"), [Rds, Nats]);
+        assert_eq!(chosen("--only nats"), [Nats]);
+        assert_eq!(chosen("--suite aeron,one-host"), [Rds, AeronIpc]);
+    }
+
+    #[test]
+    fn flags_for_the_daemon_add_up() {
+        let options = parse("--rdsd-arg --log-level --rdsd-arg=debug --quick").unwrap();
+        assert_eq!(options.rdsd_arg, ["--log-level", "debug"]);
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rds_sock::RdsSocket;
 
 use super::{Setup, Socket};
@@ -15,8 +15,7 @@ pub struct Rds {
 
 /// Binds `port`, or any if it is 0, at this host's daemon.
 pub fn bind(setup: &Setup, port: u16) -> Result<RdsSocket> {
-    let daemon = setup.daemon.as_ref().context("the host has no daemon")?;
-    Ok(RdsSocket::bind_at(daemon, port)?)
+    Ok(RdsSocket::bind_at(setup.daemon()?, port)?)
 }
 
 impl Rds {

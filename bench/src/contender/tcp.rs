@@ -1,22 +1,19 @@
 //! Plain TCP: a length before each message, `TCP_NODELAY`, one write a message, buffered reads.
 //! And the same with many messages to a write, which is as little as a stream can cost.
 
-use std::io::{IoSlice, Read, Write};
+use std::io::{IoSlice, Write};
 use std::net::{TcpListener, TcpStream};
-use std::ops::Range;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
+use super::framing::{self, Deframer};
 use super::{Setup, Socket};
 
-const PREFIX_LEN: usize = size_of::<u32>();
-const READ_AHEAD: usize = 256 << 10;
 const BATCH_LEN: usize = 64 << 10;
 
 pub struct Tcp {
     connection: Connection,
-    buffer: Vec<u8>,
-    unread: Range<usize>,
+    deframer: Deframer,
 }
 
 enum Connection {
@@ -45,27 +42,8 @@ impl Tcp {
     fn new(connection: Connection, setup: &Setup) -> Self {
         Self {
             connection,
-            buffer: vec![0; PREFIX_LEN + setup.size + READ_AHEAD],
-            unread: 0..0,
+            deframer: Deframer::new(setup.size),
         }
-    }
-
-    /// Lends the next `len` bytes from the read buffer, which spares the copy of a `BufReader`.
-    fn take(&mut self, len: usize) -> Result<&[u8]> {
-        ensure!(len <= self.buffer.len(), "a message claims {len} bytes");
-        while self.unread.len() < len {
-            if self.unread.is_empty() || self.unread.start + len > self.buffer.len() {
-                self.buffer.copy_within(self.unread.clone(), 0);
-                self.unread = 0..self.unread.len();
-            }
-            let room = &mut self.buffer[self.unread.end..];
-            let read = self.connection.stream()?.read(room)?;
-            ensure!(read > 0, "the peer closed the connection");
-            self.unread.end += read;
-        }
-        let start = self.unread.start;
-        self.unread.start += len;
-        Ok(&self.buffer[start..start + len])
     }
 }
 
@@ -81,7 +59,7 @@ impl Socket for Tcp {
     }
 
     fn send(&mut self, datagram: &[u8]) -> Result<()> {
-        let prefix = u32::try_from(datagram.len())?.to_be_bytes();
+        let prefix = framing::prefix(datagram)?;
         let mut unsent = &mut [IoSlice::new(&prefix), IoSlice::new(datagram)][..];
         while !unsent.is_empty() {
             let written = self.connection.stream()?.write_vectored(unsent)?;
@@ -90,9 +68,9 @@ impl Socket for Tcp {
         Ok(())
     }
 
+    #[inline]
     fn recv(&mut self) -> Result<&[u8]> {
-        let len = u32::from_be_bytes(self.take(PREFIX_LEN)?.try_into()?);
-        self.take(len as usize)
+        self.deframer.next(self.connection.stream()?)
     }
 
     fn note(&self) -> Result<Option<String>> {
@@ -132,8 +110,7 @@ impl Socket for BatchedTcp {
             self.flush()?;
             return self.tcp.send(datagram);
         }
-        let prefix = u32::try_from(datagram.len())?.to_be_bytes();
-        self.batch.extend_from_slice(&prefix);
+        self.batch.extend_from_slice(&framing::prefix(datagram)?);
         self.batch.extend_from_slice(datagram);
         if self.batch.len() >= BATCH_LEN {
             self.flush()?;

@@ -1,11 +1,11 @@
 //! The report for people: Markdown, padded so that it also reads well in a terminal.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
+use std::iter::once;
 
-use clap::ValueEnum;
-
-use super::{Report, Row, Table, Target, Unit};
-use crate::contender::Contender;
+use super::scoreboard::{Score, Scoreboard};
+use super::{Figure, Report, Row, Table, Target, Unit};
 use crate::stats::Summary;
 
 impl Display for Report {
@@ -15,38 +15,86 @@ impl Display for Report {
         if let Some(error) = &self.error {
             writeln!(f, "\n**Incomplete:** {error}.")?;
         }
-        self.tables.iter().try_for_each(|table| table.fmt(f))
+        for table in &self.tables {
+            write!(f, "\n### {}\n\n{table}", table.title)?;
+        }
+        match Scoreboard::of(&self.tables) {
+            Some(scoreboard) => write!(f, "\n### {}\n\n{scoreboard}", Scoreboard::TITLE),
+            None => Ok(()),
+        }
     }
 }
 
 impl Display for Table {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        writeln!(f, "\n### {}\n", self.heading.title)?;
-        writeln!(f, "{}", self.heading.caption)?;
-        for note in &self.notes {
-            writeln!(f, "{note}")?;
+        for line in once(&self.caption).chain(&self.notes) {
+            writeln!(f, "{line}")?;
         }
-        writeln!(f)?;
         let columns = self.columns();
-        let mut lines = vec![String::new(); self.rows.len() + 2];
-        for (index, column) in columns.iter().enumerate() {
-            let widest = column.iter().map(|cell| cell.chars().count()).max();
-            let width = widest.unwrap_or_default().max(3);
-            let dashes = "-".repeat(width - 1);
-            let rule = match index {
-                0 => format!(":{dashes}"),
-                _ => format!("{dashes}:"),
-            };
-            let cells = [&column[0], &rule].into_iter().chain(&column[1..]);
-            for (line, cell) in lines.iter_mut().zip(cells) {
-                *line += &match index {
-                    0 => format!("| {cell:<width$} |"),
-                    _ => format!(" {cell:>width$} |"),
-                };
-            }
+        // With nothing but many contenders, it is narrower on its side.
+        let contenders = self.contenders().len();
+        if columns.len() == 1 + contenders && contenders > self.rows.len().max(2) {
+            let turned = |row: usize| columns.iter().map(|it| it[row].clone()).collect();
+            return grid(f, &(0..=self.rows.len()).map(turned).collect::<Vec<_>>());
         }
-        writeln!(f, "{}", lines.join("\n"))
+        grid(f, &columns)
     }
+}
+
+impl Display for Scoreboard<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(
+            f,
+            "rds's median over the other's, with its target. More is better for a rate, and less \
+             for a round trip."
+        )?;
+        let notes: BTreeSet<_> = self.sources.iter().flat_map(|it| &it.notes).collect();
+        notes.iter().try_for_each(|note| writeln!(f, "{note}"))?;
+        let names = once(&"rds ÷").chain(&self.rivals).map(ToString::to_string);
+        let column = |figure: &&str| {
+            let cell = |rival: &&str| self.score(rival, figure).map(|it| it.to_string());
+            let cells = self.rivals.iter().map(cell).map(Option::unwrap_or_default);
+            once(figure.to_string()).chain(cells).collect()
+        };
+        let columns = once(names.collect()).chain(self.figures.iter().map(column));
+        grid(f, &columns.collect::<Vec<_>>())
+    }
+}
+
+impl Display for Score {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&three_digits(self.ratio))?;
+        if self.is_loss() {
+            f.write_str(", **slower**")?;
+        }
+        match self.target {
+            Some(target) if target.admits(self.ratio) => write!(f, " ({target}, met)"),
+            Some(target) => write!(f, " ({target}, **not met**)"),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Writes an empty line and a table. Each column has its title first.
+fn grid(f: &mut Formatter<'_>, columns: &[Vec<String>]) -> fmt::Result {
+    let mut lines = vec![String::new(); columns.first().map_or(0, Vec::len) + 1];
+    for (index, column) in columns.iter().enumerate() {
+        let widest = column.iter().map(|cell| cell.chars().count()).max();
+        let width = widest.unwrap_or_default().max(3);
+        let dashes = "-".repeat(width - 1);
+        let rule = match index {
+            0 => format!(":{dashes}"),
+            _ => format!("{dashes}:"),
+        };
+        let cells = [&column[0], &rule].into_iter().chain(&column[1..]);
+        for (line, cell) in lines.iter_mut().zip(cells) {
+            *line += &match index {
+                0 => format!("| {cell:<width$} |"),
+                _ => format!(" {cell:>width$} |"),
+            };
+        }
+    }
+    writeln!(f, "\n{}", lines.join("\n"))
 }
 
 impl Table {
@@ -56,16 +104,14 @@ impl Table {
         let mut add = |title: &str, cell: &dyn Fn(&Row) -> Option<String>| {
             if self.rows.iter().any(|row| cell(row).is_some()) {
                 let cells = self.rows.iter().map(|row| cell(row).unwrap_or_default());
-                columns.push(std::iter::once(title.to_owned()).chain(cells).collect());
+                columns.push(once(title.to_owned()).chain(cells).collect());
             }
         };
-        add("", &|row| {
-            Some(format!("{}, {}", row.figure.label, row.figure.unit))
-        });
-        for &who in Contender::value_variants() {
+        add("", &|row| Some(row.figure.to_string()));
+        for who in self.contenders() {
             add(who.name(), &|row| Some(row.summary(who)?.to_string()));
         }
-        let baseline = self.heading.baseline;
+        let baseline = self.baseline;
         if let (Some(peer), Some(row)) = (baseline, self.rows.first()) {
             let title = format!("{} ÷ {}", row.figure.subject.name(), peer.name());
             add(&title, &|row| row.ratio(baseline).map(three_digits));
@@ -79,6 +125,12 @@ impl Table {
             Some(if met { "yes" } else { "**no**" }.to_owned())
         });
         columns
+    }
+}
+
+impl Display for Figure {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, {}", self.label, self.unit)
     }
 }
 
@@ -104,6 +156,7 @@ impl Display for Unit {
             Self::Kibibytes => "KiB",
             Self::Seconds => "s",
             Self::Count => "count",
+            Self::Times => "times",
         })
     }
 }
@@ -119,7 +172,7 @@ impl Display for Target {
 }
 
 /// At least three significant digits, and no exponent.
-fn three_digits(value: f64) -> String {
+pub fn three_digits(value: f64) -> String {
     let decimals = if value.is_normal() {
         (2.0 - value.abs().log10().floor()).max(0.0) as usize
     } else {

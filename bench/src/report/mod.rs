@@ -1,12 +1,16 @@
 //! Samples, gathered into tables and judged against their targets.
 
+mod chart;
 mod json;
 mod markdown;
+mod publish;
+mod scoreboard;
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
+pub use self::publish::publish;
 use crate::contender::Contender;
 use crate::stats::Summary;
 
@@ -20,9 +24,13 @@ pub struct Report {
 }
 
 struct Table {
-    heading: Heading,
+    title: String,
+    caption: String,
+    baseline: Option<Contender>,
     notes: BTreeSet<String>,
     rows: Vec<Row>,
+    /// Whether its suite ran to the end.
+    is_complete: bool,
 }
 
 struct Row {
@@ -47,9 +55,19 @@ pub struct Figure {
     target: Option<Target>,
     /// Who is divided by the baseline.
     subject: Contender,
+    rivals: Vec<Rival>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+/// A peer that rds is divided by on the scoreboard, which gathers such ratios from all tables.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rival {
+    pub peer: Contender,
+    /// Names the scoreboard's row.
+    pub label: String,
+    pub target: Option<Target>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Unit {
     MillionPerS,
@@ -60,6 +78,7 @@ pub enum Unit {
     Kibibytes,
     Seconds,
     Count,
+    Times,
 }
 
 impl Unit {
@@ -67,13 +86,17 @@ impl Unit {
     fn is_judged_as_is(self) -> bool {
         matches!(
             self,
-            Self::Percent | Self::Kibibytes | Self::Seconds | Self::Count
+            Self::Percent | Self::Kibibytes | Self::Seconds | Self::Count | Self::Times
         )
+    }
+
+    fn is_rate(self) -> bool {
+        matches!(self, Self::MillionPerS | Self::MegabytesPerS)
     }
 }
 
 /// Bounds on the ratio of rds to the baseline, or on its own figure: the [`Unit`] decides.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Target {
     AtLeast(f64),
@@ -98,6 +121,7 @@ impl Figure {
             unit,
             target: None,
             subject: Contender::Rds,
+            rivals: Vec::new(),
         }
     }
 
@@ -105,9 +129,23 @@ impl Figure {
         Self { subject, ..self }
     }
 
+    pub fn against(self, rivals: impl IntoIterator<Item = Rival>) -> Self {
+        let rivals = rivals.into_iter().collect();
+        Self { rivals, ..self }
+    }
+
     pub fn with_target(self, target: impl Into<Option<Target>>) -> Self {
         let target = target.into();
         Self { target, ..self }
+    }
+}
+
+impl Table {
+    /// Those that have a sample, in the usual order.
+    fn contenders(&self) -> Vec<Contender> {
+        let mut all = <Contender as clap::ValueEnum>::value_variants().to_vec();
+        all.retain(|&who| self.rows.iter().any(|row| row.summary(who).is_some()));
+        all
     }
 }
 
@@ -156,14 +194,43 @@ impl Report {
         }
     }
 
+    pub fn begin_suite(&mut self) {
+        self.notes.clear();
+    }
+
+    pub fn end_suite(&mut self) {
+        (self.tables.iter_mut()).for_each(|table| table.is_complete = true);
+    }
+
+    /// Whether all of a table's targets are met, if any could be judged.
+    pub fn all_met(&self, heading: &Heading) -> Option<bool> {
+        let table = self.tables.iter().find(|it| it.title == heading.title)?;
+        let verdicts = (table.rows.iter()).filter_map(|row| row.target_met(table.baseline));
+        verdicts.reduce(|all, met| all && met)
+    }
+
+    /// Adds a note to one table, if it has any samples.
+    pub fn remark(&mut self, heading: &Heading, note: &str) {
+        for table in self
+            .tables
+            .iter_mut()
+            .filter(|it| it.title == heading.title)
+        {
+            table.notes.insert(note.to_owned());
+        }
+    }
+
     /// Adds a sample. Tables and rows stand in the order of their first samples.
     pub fn record(&mut self, heading: &Heading, figure: Figure, who: Contender, sample: f64) {
         let table = Table {
-            heading: heading.clone(),
+            title: heading.title.to_owned(),
+            caption: heading.caption.clone(),
+            baseline: heading.baseline,
             notes: BTreeSet::new(),
             rows: Vec::new(),
+            is_complete: false,
         };
-        let table = find_or_push(&mut self.tables, table, |table| &table.heading);
+        let table = find_or_push(&mut self.tables, table, |table| &table.title);
         table.notes.extend(self.notes.iter().cloned());
         let samples = Vec::new();
         let row = find_or_push(&mut table.rows, Row { figure, samples }, |row| &row.figure);
@@ -182,6 +249,36 @@ fn find_or_push<T, K: PartialEq>(items: &mut Vec<T>, new: T, key: fn(&T) -> &K) 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// rds beats ZeroMQ but misses a target, and loses to TCP.
+    pub fn race(rds_rate: f64) -> Report {
+        use Contender::{Rds, Tcp, ZeroMq};
+        let heading = Heading {
+            title: "A race",
+            caption: "A caption.".to_owned(),
+            baseline: None,
+        };
+        let rivals = |target| {
+            [(ZeroMq, Some(target)), (Tcp, None)].map(|(peer, target)| Rival {
+                peer,
+                label: peer.name().to_owned(),
+                target,
+            })
+        };
+        let rate = Figure::new("1 MiB", Unit::MegabytesPerS).against(rivals(Target::AtLeast(2.0)));
+        let time = Figure::new("p50", Unit::Microseconds).against(rivals(Target::AtMost(0.5)));
+        let mut report = Report::new("A machine".to_owned());
+        for (who, samples) in [
+            (Rds, [rds_rate, 60.0]),
+            (ZeroMq, [1000.0, 100.0]),
+            (Tcp, [4000.0, 30.0]),
+        ] {
+            report.record(&heading, rate.clone(), who, samples[0]);
+            report.record(&heading, time.clone(), who, samples[1]);
+        }
+        report.end_suite();
+        report
+    }
 
     fn example() -> Report {
         let heading = Heading {
@@ -222,6 +319,42 @@ mod tests {
         let text = example().to_string();
         let table: Vec<_> = text.lines().filter(|line| line.starts_with('|')).collect();
         assert_eq!(table.join("\n"), expected);
+    }
+
+    #[test]
+    fn the_scoreboard_names_each_miss_and_each_loss() {
+        let expected = "\
+|        | 1 MiB, MB/s | p50, µs |
+| :----- | ----------: | ------: |
+| rds    |        3000 |    60.0 |
+| ZeroMQ |        1000 |     100 |
+| TCP    |        4000 |    30.0 |
+| rds ÷  |             1 MiB |                        p50 |
+| :----- | ----------------: | -------------------------: |
+| ZeroMQ |   3.00 (≥ 2, met) | 0.600 (≤ 0.5, **not met**) |
+| TCP    | 0.750, **slower** |           2.00, **slower** |";
+        let text = race(3000.0).to_string();
+        let table: Vec<_> = text.lines().filter(|line| line.starts_with('|')).collect();
+        assert_eq!(table.join("\n"), expected);
+    }
+
+    #[test]
+    fn one_miss_fails_a_table_and_no_verdict_is_no_pass() {
+        let titled = |title| Heading {
+            title,
+            caption: String::new(),
+            baseline: None,
+        };
+        assert_eq!(example().all_met(&titled("Example")), Some(false));
+        assert_eq!(race(1.0).all_met(&titled("A race")), None);
+    }
+
+    #[test]
+    fn a_saved_report_reads_back_the_same() {
+        for report in [example(), race(3000.0)] {
+            let read = Report::from_json(&report.to_json().unwrap()).unwrap();
+            assert_eq!(read.to_string(), report.to_string());
+        }
     }
 
     #[test]

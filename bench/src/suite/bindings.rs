@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Run, SMALL, interleaved, size_label};
+use super::{Route, Run, SMALL, interleaved, size_label};
 use crate::contender::Contender::{self, C, Preload, Python, Pyzmq, Rds, Tokio};
 use crate::options::Effort;
 use crate::report::{Figure, Heading, Target, Unit};
@@ -26,11 +26,7 @@ pub fn stream(run: &mut Run) -> Result<()> {
     let (effort, link) = (run.options.effort(EFFORT), run.options.link());
     let contenders = (run.options).contenders_among(&[Rds, C, Tokio, Preload, Python, Pyzmq]);
     for turn in interleaved(&contenders, effort.rounds) {
-        let window = run.trial(turn, "stream through a binding", |trial| {
-            let [from, to] = trial.bed.pair(link)?;
-            let flow = trial.stream(turn.who, SMALL, &[from], to)?;
-            trial.measure(&[flow], effort)
-        })?;
+        let window = run.stream(turn, Route::Over(link), SMALL, effort)?;
         for (title, subject, baseline, least) in COMPARISONS {
             if contenders.contains(&subject) && [subject, baseline].contains(&turn.who) {
                 let heading = Heading {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::speed::{EFFORT, MIN_ROUND_TRIPS};
-use super::{Run, SMALL, interleaved, megabytes_per_s, microseconds, size_label};
+use super::speed::EFFORT;
+use super::{MIN_ROUND_TRIPS, Run, SMALL, interleaved, megabytes_per_s, microseconds, size_label};
 use crate::contender::Contender::{Rds, ZeroMq};
 use crate::report::{Figure, Heading, Target, Unit};
 use crate::testbed::topology::{Offloads, Star};

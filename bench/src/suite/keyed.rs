@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 
-use super::speed::{EFFORT, MIN_ROUND_TRIPS, in_usual_unit};
-use super::{Run, SMALL, microseconds, size_label, turns};
+use super::speed::{EFFORT, in_usual_unit};
+use super::{Route, Run, SMALL, microseconds, size_label, turns};
 use crate::contender::Contender::{self, Curve, Keyed, Rds};
 use crate::options::Effort;
 use crate::report::{Figure, Heading, Target, Unit};
@@ -23,17 +23,14 @@ pub fn compare(run: &mut Run) -> Result<()> {
         for (size, least) in STREAMS {
             let label = size_label(size);
             for turn in turns(&contenders, round, effort.rounds) {
-                let window = run.stream(turn, size, effort)?;
+                let window = run.stream(turn, Route::Over(link), size, effort)?;
                 let (unit, rate) = in_usual_unit(window.rates[0], size);
                 let judged = |least| Figure::new(&label, unit).with_target(Target::AtLeast(least));
                 record(run, effort, least.map(judged), turn.who, rate);
             }
         }
         for turn in turns(&contenders, round, effort.rounds) {
-            let (times, _) = run.trial(turn, "round trips", |trial| {
-                let hosts = trial.bed.pair(link)?;
-                trial.round_trips(turn.who, SMALL, hosts, effort, MIN_ROUND_TRIPS)
-            })?;
+            let (times, _) = run.round_trips(turn, Route::Over(link), effort)?;
             for (label, ns) in [
                 ("Round trip p50", times.p50_ns),
                 ("Round trip p99", times.p99_ns),

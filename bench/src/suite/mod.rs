@@ -6,9 +6,12 @@ mod crowded;
 mod faults;
 mod instructions;
 mod keyed;
-mod one_host;
+mod links;
+mod load;
+mod peers;
 mod scale;
 mod speed;
+mod targets;
 
 use std::io::Write;
 
@@ -17,27 +20,37 @@ use anyhow::{Context, Result};
 use crate::contender::Contender;
 use crate::options::{Effort, Options};
 use crate::report::Report;
-use crate::testbed::Tool;
+use crate::testbed::topology::{Link, Offloads};
+use crate::testbed::{Host, Tool};
 use crate::trial::{Trial, Window};
+use crate::worker::protocol::Percentiles;
 
 /// The size of a round trip's datagrams, and of those whose instructions are counted.
 const SMALL: usize = 64;
+/// Enough for a 99th percentile to mean something.
+const MIN_ROUND_TRIPS: u64 = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Suite {
-    /// The next five
+    /// The next eight
     Speed,
     /// Rate and CPU time of a one-way stream
     Stream,
     /// Time and CPU time of a round trip
     RoundTrip,
-    /// Streams and round trips within one host, against ZeroMQ's ipc
+    /// Streams and round trips at MTU 9000, against Aeron; in `speed` only if it is named
+    Aeron,
+    /// Streams and round trips within one host, against ZeroMQ's ipc and Aeron's
     OneHost,
+    /// MTU 1500 and 9000, offloads on and off, with and without a key
+    Links,
+    /// Latency under a fixed offered load
+    Load,
     /// Streams and round trips with a cluster key, against none and against ZeroMQ with CURVE
     Keyed,
     /// Instructions that rds spends on a datagram
     Instructions,
-    /// The next five
+    /// The next six
     Scale,
     /// Round trips beside two busy loops
     BusyHost,
@@ -47,6 +60,8 @@ pub enum Suite {
     ManyFlows,
     /// What 10,000 idle sockets cost
     IdleSockets,
+    /// What 100 and 1,000 peers cost one daemon
+    Peers,
     /// 200 daemons that start at once, exchange datagrams, idle, and lose their master
     Cluster,
     /// The next six
@@ -71,8 +86,17 @@ impl Suite {
     pub fn members(self) -> Vec<Self> {
         use Suite::*;
         match self {
-            Speed => vec![Stream, RoundTrip, OneHost, Keyed, Instructions],
-            Scale => vec![BusyHost, FullLink, ManyFlows, IdleSockets, Cluster],
+            Speed => vec![
+                Stream,
+                RoundTrip,
+                Aeron,
+                OneHost,
+                Links,
+                Load,
+                Keyed,
+                Instructions,
+            ],
+            Scale => vec![BusyHost, FullLink, ManyFlows, IdleSockets, Peers, Cluster],
             Faults => vec![Loss, SharedLink, SharedInterface, Delay, FanIn, DarkHost],
             single => vec![single],
         }
@@ -87,6 +111,8 @@ impl Suite {
                 self.members().into_iter().flat_map(Self::tools).collect()
             }
             Self::Stream | Self::RoundTrip | Self::Keyed | Self::Bindings => vec![ethtool],
+            Self::Links | Self::Load => vec![ethtool],
+            Self::Aeron | Self::Peers => vec![],
             Self::OneHost | Self::BusyHost | Self::ManyFlows | Self::Cluster => vec![],
             Self::Instructions | Self::IdleSockets => vec![tool("valgrind", "valgrind")],
             Self::Loss | Self::DarkHost => vec![ethtool, tool("nft", "nftables")],
@@ -102,7 +128,7 @@ impl Suite {
     }
 
     pub fn run(self, options: &Options, report: &mut Report) -> Result<()> {
-        report.notes.clear();
+        report.begin_suite();
         let run = &mut Run {
             suite: self,
             options,
@@ -115,7 +141,11 @@ impl Suite {
             }
             Self::Stream => speed::stream(run),
             Self::RoundTrip => speed::round_trip(run),
-            Self::OneHost => one_host::compare(run),
+            Self::Aeron => speed::aeron(run),
+            Self::OneHost => speed::one_host(run),
+            Self::Links => links::compare(run),
+            Self::Load => load::latency(run),
+            Self::Peers => peers::grow(run),
             Self::BusyHost => crowded::busy_host(run),
             Self::FullLink => crowded::full_link(run),
             Self::ManyFlows => scale::many_flows(run),
@@ -130,7 +160,9 @@ impl Suite {
             Self::FanIn => faults::fan_in(run),
             Self::DarkHost => faults::dark_host(run),
             Self::Bindings => bindings::stream(run),
-        }
+        }?;
+        report.end_suite();
+        Ok(())
     }
 }
 
@@ -159,14 +191,40 @@ impl Run<'_> {
         Ok(sample)
     }
 
-    /// One stream between two hosts, on a sound link.
-    fn stream(&mut self, turn: Turn, size: usize, effort: Effort) -> Result<Window> {
-        let link = self.options.link();
+    fn stream(&mut self, turn: Turn, route: Route, size: usize, effort: Effort) -> Result<Window> {
         self.trial(turn, &format!("stream of {}", size_label(size)), |trial| {
-            let [from, to] = trial.bed.pair(link)?;
+            let [from, to] = route.hosts(trial)?;
             let flow = trial.stream(turn.who, size, &[from], to)?;
             trial.measure(&[flow], effort)
         })
+    }
+
+    fn round_trips(
+        &mut self,
+        turn: Turn,
+        route: Route,
+        effort: Effort,
+    ) -> Result<(Percentiles, Window)> {
+        self.trial(turn, "round trips", |trial| {
+            let hosts = route.hosts(trial)?;
+            trial.round_trips(turn.who, SMALL, hosts, effort, MIN_ROUND_TRIPS)
+        })
+    }
+}
+
+/// Where the two ends are, with nothing else going on.
+#[derive(Clone, Copy)]
+enum Route {
+    OneHost,
+    Over(Link),
+}
+
+impl Route {
+    fn hosts(self, trial: &mut Trial) -> Result<[Host; 2]> {
+        match self {
+            Self::OneHost => Ok([trial.bed.pair(Offloads::Default)?[0]; 2]),
+            Self::Over(link) => trial.bed.pair(link),
+        }
     }
 }
 

@@ -69,6 +69,14 @@ pub struct Host {
     holder_pid: u32,
 }
 
+impl Host {
+    /// The same namespace under one of its loopback addresses, which can have a daemon of its own.
+    pub fn loopback(self, index: u16) -> Self {
+        let addr = Ipv4Addr::from_bits(Ipv4Addr::LOCALHOST.to_bits() + u32::from(index));
+        Self { addr, ..self }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct ProcessId(usize);
 
@@ -77,6 +85,8 @@ pub struct Testbed {
     /// On tmpfs, as a daemon's socket and state are.
     scratch: TempDir,
     tcp_congestion: Option<String>,
+    /// Of its links.
+    pub mtu: usize,
 }
 
 impl Testbed {
@@ -85,6 +95,7 @@ impl Testbed {
             processes: Vec::new(),
             scratch: TempDir::with_prefix_in("rds-bench-", "/dev/shm")?,
             tcp_congestion,
+            mtu: topology::MTU,
         })
     }
 

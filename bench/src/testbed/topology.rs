@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use super::{Host, Testbed};
 
 pub const MTU: usize = 1500;
+pub const JUMBO_MTU: usize = 9000;
 /// In packets. With the default queues, a delayed link loses bursts and measures loss instead.
 const DEEP_QUEUE: u32 = 20_000;
 
@@ -65,6 +66,7 @@ impl Testbed {
     /// Two hosts on one veth link.
     pub fn pair(&mut self, link: impl Into<Link>) -> Result<[Host; 2]> {
         let link = link.into();
+        self.mtu = link.mtu;
         let [a, b] = self.two_hosts()?;
         self.add_veth(a, "eth0", b)?;
         self.configure(a, b.addr, link)?;

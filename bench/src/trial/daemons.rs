@@ -17,7 +17,12 @@ impl Trial {
     /// Starts a daemon on each of `hosts` without waiting for any. All join through the first.
     pub fn start_cluster(&mut self, hosts: &[Host]) -> Result<Vec<ProcessId>> {
         let seed = hosts[0].addr.to_string();
-        let launch = |&host| self.launch(host, "rdsd", &["--insecure", "--join", &seed]);
+        self.start_daemons(hosts, &["--insecure", "--join", &seed])
+    }
+
+    /// Starts a daemon on each of `hosts`, and only then waits for them.
+    pub fn start_daemons(&mut self, hosts: &[Host], flags: &[&str]) -> Result<Vec<ProcessId>> {
+        let launch = |&host| self.launch(host, "rdsd", flags);
         let daemons = hosts.iter().map(launch).collect::<Result<_>>()?;
         hosts
             .iter()
@@ -59,7 +64,12 @@ impl Trial {
             "--state-dir",
             &state,
         ];
-        let daemon = self.spawn(host, name, &[&command[..], flags].concat())?;
+        let extra = self.rdsd_args.clone();
+        if !extra.is_empty() {
+            (self.notes).insert(format!("rdsd ran with `{}`.", extra.join(" ")));
+        }
+        let extra: Vec<_> = extra.iter().map(String::as_str).collect();
+        let daemon = self.spawn(host, name, &[&command[..], flags, &extra].concat())?;
         self.daemons.push((host, daemon));
         Ok(daemon)
     }

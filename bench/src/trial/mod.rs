@@ -1,10 +1,11 @@
 //! One sample's worth of daemons and workers on a fresh testbed, and the window that measures them.
 
 mod daemons;
+mod helpers;
 
 use std::collections::BTreeSet;
 use std::iter::Sum;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -14,12 +15,17 @@ use crate::contender::zeromq::CurveKeys;
 use crate::contender::{Contender, Pattern, Setup};
 use crate::options::{Effort, Options};
 use crate::testbed::{Host, Process, ProcessId, Testbed};
-use crate::worker::PYTHON_PROGRAM;
-use crate::worker::protocol::{Event, Job, Outcome, Progress, Request, Role, RoundTrips};
+use crate::worker::protocol::{
+    Event, Job, Outcome, Percentiles, Progress, Request, Role, Schedule,
+};
+use crate::worker::{PYTHON_PROGRAM, now_ns};
 
 const FIRST_PORT: u16 = 4000;
 /// A socket takes five of its process's descriptors.
 const SOCKETS_PER_IDLER: usize = 1000;
+
+/// For both ends to learn when a schedule starts.
+const SCHEDULE_LEAD_NS: u64 = 10_000_000;
 
 /// Gives the command, such as a profiler, to put before the process of that name.
 pub type Wrapper = Box<dyn Fn(&str) -> Vec<String>>;
@@ -32,10 +38,14 @@ pub struct Trial {
     /// Each worker finishes after this many datagrams.
     pub limit: Option<u64>,
     rdsd: PathBuf,
+    rdsd_args: Vec<String>,
+    nats_server: String,
     python: String,
     next_port: u16,
     daemons: Vec<(Host, ProcessId)>,
     workers: Vec<ProcessId>,
+    /// A broker, or drivers.
+    helpers: Vec<ProcessId>,
 }
 
 /// A listening worker, and those that send to it.
@@ -63,10 +73,13 @@ impl Trial {
             wrapper: None,
             limit: None,
             rdsd: options.rdsd.clone(),
+            rdsd_args: options.rdsd_arg.clone(),
+            nats_server: options.nats_server.clone(),
             python: options.python.clone(),
             next_port: FIRST_PORT,
             daemons: Vec::new(),
             workers: Vec::new(),
+            helpers: Vec::new(),
         })
     }
 
@@ -88,8 +101,8 @@ impl Trial {
         [from, to]: [Host; 2],
         effort: Effort,
         min_count: u64,
-    ) -> Result<(RoundTrips, Window)> {
-        let mut flow = self.listen(who, size, to, Role::Echoer)?;
+    ) -> Result<(Percentiles, Window)> {
+        let mut flow = self.listen_for(who, size, to, Role::Echoer, Some(from))?;
         let pinger = self.connect(&mut flow, from, Role::Pinger)?;
         let flows = [flow];
         self.warm_up(&flows, effort)?;
@@ -98,8 +111,42 @@ impl Trial {
         let window = self.window(&flows, effort.duration)?;
         self.wait_for_count(pinger, first + min_count)?;
         request(&mut self.bed, pinger, Request::Stop)?;
-        let round_trips = self.outcome(pinger)?.round_trips;
-        Ok((round_trips.context("no round trip was timed")?, window))
+        let times = self.outcome(pinger)?.times;
+        Ok((times.context("no round trip was timed")?, window))
+    }
+
+    /// Offers `per_s` datagrams a second for the effort's duration, and times each one way.
+    pub fn offer_load(
+        &mut self,
+        who: Contender,
+        size: usize,
+        [from, to]: [Host; 2],
+        effort: Effort,
+        per_s: u64,
+    ) -> Result<Percentiles> {
+        let during = |time: Duration| (time.as_secs_f64() * per_s as f64).ceil() as u64;
+        let untimed = during(effort.warm_up());
+        let schedule = Schedule { per_s, untimed };
+        self.limit = Some(1 + untimed + during(effort.duration));
+        let mut flow = self.listen(who, size, to, Role::PacedReceiver(schedule))?;
+        let sender = self.connect(&mut flow, from, Role::PacedSender(schedule))?;
+        self.wait_for_count(flow.server, 1)?;
+        let at_ns = now_ns() + SCHEDULE_LEAD_NS;
+        request(&mut self.bed, flow.server, Request::Start { at_ns })?;
+        // Its answer shows that it knows the start.
+        progress(&mut self.bed, flow.server)?;
+        request(&mut self.bed, sender, Request::Start { at_ns })?;
+        let times = self.outcome(flow.server)?.times;
+        times.context("no datagram was timed")
+    }
+
+    /// Has a socket on `from` ping the daemons of all `hosts`, so many times.
+    pub fn probe(&mut self, from: Host, hosts: &[Host], times: u64) -> Result<()> {
+        self.limit = Some(times);
+        let hosts = hosts.iter().map(|host| IpAddr::V4(host.addr)).collect();
+        let setup = Setup::new(Pattern::RoundTrip, (from.addr, 0).into(), 0);
+        let prober = self.start_worker(Contender::Rds, setup, from, Role::Prober { hosts })?;
+        self.outcome(prober).map(drop)
     }
 
     /// Warms streams up, measures them, and sees that all that they sent arrives.
@@ -111,17 +158,29 @@ impl Trial {
     }
 
     pub fn listen(&mut self, who: Contender, size: usize, host: Host, role: Role) -> Result<Flow> {
-        let pattern = match role {
-            Role::Echoer => Pattern::RoundTrip,
-            _ => Pattern::Stream,
-        };
+        self.listen_for(who, size, host, role, None)
+    }
+
+    /// With a `client` to answer, the flow is one of round trips.
+    fn listen_for(
+        &mut self,
+        who: Contender,
+        size: usize,
+        host: Host,
+        role: Role,
+        client: Option<Host>,
+    ) -> Result<Flow> {
+        let pattern = client.map_or(Pattern::Stream, |_| Pattern::RoundTrip);
         let addr = SocketAddr::from((host.addr, self.next_port));
         self.next_port += 1;
         let setup = Setup {
             curve: (who == Contender::Curve)
                 .then(CurveKeys::generate)
                 .transpose()?,
-            ipc: (who == Contender::Ipc).then(|| self.bed.path(&format!("{addr}.ipc"))),
+            ipc: matches!(who, Contender::Ipc | Contender::AeronIpc)
+                .then(|| self.bed.path(&format!("{addr}.ipc"))),
+            client: client.map(|client| client.addr.into()),
+            mtu: self.bed.mtu,
             ..Setup::new(pattern, addr, size)
         };
         Ok(Flow {
@@ -183,7 +242,7 @@ impl Trial {
 
     fn sum<T: Sum>(&mut self, measure: fn(&Process) -> Result<T>) -> Result<T> {
         let daemons = self.daemons.iter().map(|(_, daemon)| daemon);
-        let processes = daemons.chain(&self.workers);
+        let processes = daemons.chain(&self.workers).chain(&self.helpers);
         processes.map(|&id| measure(self.bed.process(id))).sum()
     }
 
@@ -264,9 +323,7 @@ impl Trial {
     ) -> Result<ProcessId> {
         let name = role.name();
         setup.host = host.addr.into();
-        if contender.needs_daemon() {
-            setup.daemon = Some(self.daemon_on(host, contender, &format!("{name}-rdsd"))?);
-        }
+        setup.daemon = self.helper_on(host, contender, &setup, &role)?;
         let environment = self.environment(contender, &setup);
         let job = serde_json::to_string(&Job {
             contender,
@@ -291,9 +348,13 @@ impl Trial {
         Ok(worker)
     }
 
-    /// The `env` command by which a binding finds its daemon, and its library beside `rdsd`.
+    /// The `env` command with Aeron's settings, or by which a binding finds its daemon and its library.
     fn environment(&self, contender: Contender, setup: &Setup) -> Vec<String> {
-        let is_binding = !matches!(contender, Contender::Rds | Contender::Keyed);
+        if matches!(contender, Contender::Aeron | Contender::AeronIpc) {
+            return ["env", helpers::AERON_CLIENT].map(String::from).into();
+        }
+        let is_binding =
+            contender.needs_daemon() && !matches!(contender, Contender::Rds | Contender::Keyed);
         let Some(daemon) = setup.daemon.as_ref().filter(|_| is_binding) else {
             return Vec::new();
         };

@@ -46,6 +46,6 @@ pub fn send(
     }
     Ok(Outcome {
         datagrams: flows[0].2,
-        round_trips: None,
+        times: None,
     })
 }

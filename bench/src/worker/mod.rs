@@ -6,6 +6,7 @@
 mod alternator;
 #[cfg(feature = "bindings")]
 mod bindings;
+mod paced;
 pub mod protocol;
 mod roles;
 
@@ -19,7 +20,9 @@ use rustix::time::{ClockId, clock_gettime};
 
 use self::protocol::{Event, Job, Outcome, Progress, Request, Role};
 use crate::contender::rds::{self, Rds};
+use crate::contender::relay::{Relay, pump::Pump};
 use crate::contender::tcp::{BatchedTcp, Tcp};
+use crate::contender::udp::{Link, Udp};
 use crate::contender::{Contender, Socket, nng::Nng, zeromq::ZeroMq};
 
 /// The worker for the contenders that are in Python.
@@ -30,6 +33,8 @@ struct Control {
     done: AtomicU64,
     limit: AtomicU64,
     recording: AtomicBool,
+    /// Zero until [`Request::Start`].
+    start_ns: AtomicU64,
 }
 
 impl Control {
@@ -38,6 +43,7 @@ impl Control {
             done: AtomicU64::new(0),
             limit: AtomicU64::new(limit.unwrap_or(u64::MAX)),
             recording: AtomicBool::new(false),
+            start_ns: AtomicU64::new(0),
         }
     }
 
@@ -51,6 +57,7 @@ impl Control {
             match serde_json::from_str(&line?)? {
                 Request::Progress => emit(&Event::Progress(self.progress()))?,
                 Request::Record => self.recording.store(true, Relaxed),
+                Request::Start { at_ns } => self.start_ns.store(at_ns, Relaxed),
                 Request::Stop => self.limit.store(0, Relaxed),
             }
         }
@@ -58,12 +65,17 @@ impl Control {
     }
 
     fn progress(&self) -> Progress {
-        let now = clock_gettime(ClockId::Monotonic);
         Progress {
             datagrams: self.done.load(Relaxed),
-            at_ns: (now.tv_sec * 1_000_000_000 + now.tv_nsec).cast_unsigned(),
+            at_ns: now_ns(),
         }
     }
+}
+
+#[inline]
+pub fn now_ns() -> u64 {
+    let now = clock_gettime(ClockId::Monotonic);
+    (now.tv_sec * 1_000_000_000 + now.tv_nsec).cast_unsigned()
 }
 
 /// Returns only to report a failure.
@@ -83,6 +95,14 @@ pub fn run(job: &str) -> Result<()> {
         Contender::BatchedTcp => play::<BatchedTcp>(&job, control),
         Contender::ZeroMq | Contender::Curve | Contender::Ipc => play::<ZeroMq>(&job, control),
         Contender::Nng => play::<Nng>(&job, control),
+        Contender::Udp => play::<Udp>(&job, control),
+        Contender::Relay => play::<Relay>(&job, control),
+        #[cfg(feature = "nats")]
+        Contender::Nats => play::<crate::contender::nats::Nats>(&job, control),
+        #[cfg(feature = "aeron-api")]
+        Contender::Aeron | Contender::AeronIpc => {
+            play::<crate::contender::aeron::Aeron>(&job, control)
+        }
         #[cfg(feature = "bindings")]
         _ => bindings::run(&job, control),
         #[cfg(not(feature = "bindings"))]
@@ -104,6 +124,31 @@ fn play<S: Socket>(job: &Job, control: &Control) -> Result<Infallible> {
         Role::Receiver { flows } => finish(roles::receive(&mut server()?, size, flows, control)?),
         Role::Pinger => finish(roles::ping(&mut client()?, size, control)?),
         Role::Echoer => finish(roles::echo(&mut server()?, size, control)?),
+        Role::PacedSender(schedule) => {
+            finish(paced::send(&mut client()?, size, schedule, control)?)
+        }
+        Role::PacedReceiver(schedule) => {
+            finish(paced::receive(&mut server()?, size, schedule, control)?)
+        }
+        _ => play_special(job, control),
+    }
+}
+
+/// The roles that only one contender has.
+fn play_special(job: &Job, control: &Control) -> Result<Infallible> {
+    let (setup, size) = (&job.setup, job.setup.size);
+    match job.role {
+        Role::Pump { listens } => {
+            let open = if listens { Link::listen } else { Link::connect };
+            let pump = Pump::new(open(setup)?, setup)?;
+            emit(&Event::Ready { note: None })?;
+            pump.run()
+        }
+        Role::Prober { ref hosts } => {
+            let socket = rds::bind(setup, 0)?;
+            emit(&Event::Ready { note: None })?;
+            finish(roles::probe(&socket, hosts, control)?)
+        }
         Role::Scatterer { flow, ref servers } => {
             let socket = rds::bind(setup, 0)?;
             emit(&Event::Ready { note: None })?;
@@ -125,6 +170,7 @@ fn play<S: Socket>(job: &Job, control: &Control) -> Result<Infallible> {
                 control,
             )?)
         }
+        ref common => unreachable!("`play` has the {}", common.name()),
     }
 }
 

@@ -1,6 +1,6 @@
 //! What the harness and a worker tell each other, as lines of JSON.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +24,10 @@ pub enum Role {
     Receiver {
         flows: u16,
     },
+    /// Sends one datagram at once, and the rest when the schedule says.
+    PacedSender(Schedule),
+    /// Times each datagram from when it was due to be sent.
+    PacedReceiver(Schedule),
     Pinger,
     Echoer,
     /// Sends in turn to the server and to `other`, never waiting for one while the other has room.
@@ -39,14 +43,46 @@ pub enum Role {
     Idler {
         sockets: usize,
     },
+    /// Pings the daemon on each of these, and waits for all their answers.
+    Prober {
+        hosts: Vec<IpAddr>,
+    },
+    /// The bare relay's process on the host of one end.
+    Pump {
+        listens: bool,
+    },
+}
+
+/// When the datagrams of a fixed offered load are due, from [`Request::Start`] on.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Schedule {
+    pub per_s: u64,
+    /// So many after the first are a warm-up, and are not timed.
+    pub untimed: u64,
+}
+
+impl Schedule {
+    pub fn due_ns(self, start_ns: u64, index: u64) -> u64 {
+        start_ns + index * 1_000_000_000 / self.per_s
+    }
 }
 
 impl Role {
+    pub fn listens(&self) -> bool {
+        matches!(
+            self,
+            Self::Receiver { .. } | Self::PacedReceiver(_) | Self::Echoer
+        )
+    }
+
     pub fn name(&self) -> &'static str {
         match self {
             Self::Sender { .. } | Self::Alternator { .. } | Self::Scatterer { .. } => "sender",
             Self::Idler { .. } => "idler",
-            Self::Receiver { .. } => "receiver",
+            Self::PacedSender(_) => "paced sender",
+            Self::Prober { .. } => "prober",
+            Self::Pump { .. } => "relay",
+            Self::Receiver { .. } | Self::PacedReceiver(_) => "receiver",
             Self::Pinger => "pinger",
             Self::Echoer => "echoer",
         }
@@ -59,6 +95,10 @@ pub enum Request {
     Progress,
     /// The warm-up is over: keep the round trips from here on.
     Record,
+    /// A [`Schedule`] starts then, by the monotonic clock, which all hosts share.
+    Start {
+        at_ns: u64,
+    },
     Stop,
 }
 
@@ -81,11 +121,12 @@ pub struct Progress {
 pub struct Outcome {
     /// How many were sent to the server, or received.
     pub datagrams: u64,
-    pub round_trips: Option<RoundTrips>,
+    /// Of round trips, or of the datagrams of a [`Schedule`].
+    pub times: Option<Percentiles>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct RoundTrips {
+pub struct Percentiles {
     pub p50_ns: u64,
     pub p99_ns: u64,
     pub p999_ns: u64,

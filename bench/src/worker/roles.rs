@@ -1,6 +1,6 @@
 //! The measured loops, which are the same code for every contender.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
@@ -8,7 +8,7 @@ use anyhow::Result;
 use rds_sock::RdsSocket;
 
 use super::Control;
-use super::protocol::{Outcome, RoundTrips};
+use super::protocol::{Outcome, Percentiles};
 use crate::contender::Socket;
 use crate::payload::{Checker, Generator};
 use crate::stats::percentile;
@@ -54,7 +54,20 @@ pub fn receive(
     control: &Control,
 ) -> Result<Outcome> {
     let mut checker = Checker::new(size, flows);
-    repeat(control, || checker.check(socket.recv()?))
+    consume(socket, control, |datagram| checker.check(datagram))
+}
+
+/// The outcome is how often each of `hosts` answered.
+pub fn probe(socket: &RdsSocket, hosts: &[IpAddr], control: &Control) -> Result<Outcome> {
+    repeat(control, || {
+        for &host in hosts {
+            socket.send_to(&[], SocketAddr::new(host, 0))?;
+        }
+        for _ in hosts {
+            socket.recv_from(&mut [])?;
+        }
+        Ok(())
+    })
 }
 
 /// Sends a datagram, and times the wait for its answer.
@@ -72,7 +85,7 @@ pub fn ping(socket: &mut impl Socket, size: usize, control: &Control) -> Result<
         generator.advance();
         checker.check(answer)
     })?;
-    outcome.round_trips = summarize(&mut times_ns);
+    outcome.times = summarize(&mut times_ns);
     Ok(outcome)
 }
 
@@ -88,22 +101,35 @@ pub fn echo(socket: &mut impl Socket, size: usize, control: &Control) -> Result<
 }
 
 #[inline]
-fn repeat(control: &Control, mut step: impl FnMut() -> Result<()>) -> Result<Outcome> {
+pub fn repeat(control: &Control, mut step: impl FnMut() -> Result<()>) -> Result<Outcome> {
+    count(control, || step().map(|()| 1))
+}
+
+#[inline]
+pub fn consume(
+    socket: &mut impl Socket,
+    control: &Control,
+    mut each: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<Outcome> {
+    count(control, || socket.deliver(&mut each))
+}
+
+#[inline]
+fn count(control: &Control, mut step: impl FnMut() -> Result<u64>) -> Result<Outcome> {
     let mut datagrams = 0;
     while control.wants_more_than(datagrams) {
-        step()?;
-        datagrams += 1;
+        datagrams += step()?;
         control.done.store(datagrams, Relaxed);
     }
     Ok(Outcome {
         datagrams,
-        round_trips: None,
+        times: None,
     })
 }
 
-fn summarize(times_ns: &mut [u64]) -> Option<RoundTrips> {
+pub fn summarize(times_ns: &mut [u64]) -> Option<Percentiles> {
     times_ns.sort_unstable();
-    Some(RoundTrips {
+    Some(Percentiles {
         p50_ns: percentile(times_ns, 500)?,
         p99_ns: percentile(times_ns, 990)?,
         p999_ns: percentile(times_ns, 999)?,
@@ -111,7 +137,7 @@ fn summarize(times_ns: &mut [u64]) -> Option<RoundTrips> {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use std::collections::VecDeque;
 
     use anyhow::Context;
@@ -121,7 +147,7 @@ mod tests {
 
     /// A socket that receives what it sent, and whose queue a test can damage.
     #[derive(Default)]
-    struct Loop {
+    pub struct Loop {
         queue: VecDeque<Vec<u8>>,
         lent: Vec<u8>,
     }
@@ -178,8 +204,8 @@ mod tests {
     fn round_trips_of_the_warm_up_are_left_out() {
         let control = Control::new(Some(5));
         let run = || ping(&mut Loop::default(), 64, &control).unwrap();
-        assert!(run().round_trips.is_none());
+        assert!(run().times.is_none());
         control.recording.store(true, Relaxed);
-        assert!(run().round_trips.is_some());
+        assert!(run().times.is_some());
     }
 }

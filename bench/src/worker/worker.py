@@ -53,7 +53,7 @@ def main() -> None:
         elif sock.recv() != due:
             sys.exit(f"datagram {done} is missing or corrupted")
         done += 1
-    emit({"Finished": {"datagrams": done, "round_trips": None}})
+    emit({"Finished": {"datagrams": done, "times": None}})
     # The socket stays open while its last datagrams arrive.
     threading.Event().wait()
 

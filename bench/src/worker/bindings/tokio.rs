@@ -44,6 +44,6 @@ async fn stream(job: &Job, control: &Control) -> Result<Infallible> {
     }
     finish(Outcome {
         datagrams,
-        round_trips: None,
+        times: None,
     })
 }
