@@ -135,7 +135,7 @@ fn score_bar(svg: &mut Svg, tie: f64, y: f64, reach: f64, score: Score) {
         (lead, "faster", BLUE)
     };
     svg.bar([tie, x(score.ratio)], y, BAR, colour);
-    let mut label = format!("{factor:.1}× {word}");
+    let mut label = format!("{}× {word}", three_digits(factor));
     if let Some(target @ (Target::AtLeast(bound) | Target::AtMost(bound))) = score.target {
         svg.bar([x(bound) - 1.0, x(bound) + 1.0], y, BAR + 6.0, INK);
         if !target.admits(score.ratio) {
@@ -155,10 +155,10 @@ mod tests {
         let report = race(3000.0);
         let chart = Scoreboard::of(&report.tables).unwrap().chart();
         for label in [
-            ">3.0× faster<",
-            ">1.7× faster ✗<",
-            ">1.3× slower<",
-            ">2.0× slower<",
+            ">3.00× faster<",
+            ">1.67× faster ✗<",
+            ">1.33× slower<",
+            ">2.00× slower<",
         ] {
             assert!(chart.contains(label), "{label}");
         }

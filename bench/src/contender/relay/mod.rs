@@ -1,71 +1,59 @@
 //! The bare relay, a floor: rds's shape with no protocol.
 //!
 //! An application copies its datagrams into a shared [`ring`]. A process on its host, the [`pump`],
-//! sends the ring's bytes over UDP, and its twin puts them in the other application's ring.
+//! sends the ring's bytes over UDP, and its twin puts them in the other application's ring, which
+//! lends them. So the only copies are that first one and the kernel's two.
 
 pub mod pump;
 mod ring;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use self::ring::{Rings, Side, Spin};
+use self::ring::{CAPACITY, Rings, Side, Spin, Wanted};
 use super::framing::{self, PREFIX_LEN};
 use super::{Setup, Socket};
 
-/// A long datagram is passed on in pieces, so that both sides of a ring work on it at once.
+/// A long datagram is sent in pieces, so that the pump can start while they are in the cache.
 const PIECE_LEN: usize = 64 << 10;
+/// A sender that has filled its ring waits for enough room to be worth the turn.
+const ROOM_TO_RESUME: usize = CAPACITY / 8;
 
 pub struct Relay {
-    end: End,
-    buffer: Vec<u8>,
-}
-
-struct End {
     rings: Rings,
     spin: Spin,
 }
 
-impl End {
+impl Relay {
     #[inline]
-    fn write_all(&mut self, mut bytes: &[u8]) -> Result<()> {
-        loop {
-            let len = bytes.len().min(PIECE_LEN);
-            if self.rings.room(len) < len {
-                self.wait(|rings| rings.room(len) >= len)?;
-            }
-            let (piece, rest) = bytes.split_at(len);
-            self.rings.write(piece);
-            if rest.is_empty() {
-                return Ok(());
-            }
-            self.rings.publish()?;
-            bytes = rest;
+    fn write(&mut self, piece: &[u8]) -> Result<()> {
+        if self.rings.room(piece.len()) < piece.len() {
+            self.wait(Wanted {
+                room: Some(ROOM_TO_RESUME),
+                unread: None,
+            })?;
         }
-    }
-
-    #[inline]
-    fn read_exact(&mut self, mut room: &mut [u8]) -> Result<()> {
-        while !room.is_empty() {
-            let len = room.len().min(PIECE_LEN);
-            if self.rings.unread(len) < len {
-                self.wait(|rings| rings.unread(len) >= len)?;
-            }
-            let (piece, rest) = room.split_at_mut(len);
-            self.rings.read(piece);
-            if self.rings.unpublished_room() >= PIECE_LEN {
-                self.rings.publish()?;
-            }
-            room = rest;
-        }
+        self.rings.vacant(piece.len()).copy_from_slice(piece);
+        self.rings.commit(piece.len());
         Ok(())
     }
 
+    #[inline]
+    fn read(&mut self, len: usize) -> Result<&[u8]> {
+        if self.rings.unread(len) < len {
+            self.wait(Wanted {
+                unread: Some(len),
+                room: None,
+            })?;
+        }
+        Ok(self.rings.take(len))
+    }
+
     #[cold]
-    fn wait(&mut self, is_ready: impl Fn(&mut Rings) -> bool) -> Result<()> {
+    fn wait(&mut self, wanted: Wanted) -> Result<()> {
         self.spin.restart();
-        while !is_ready(&mut self.rings) {
+        while !self.rings.has(wanted) {
             if !self.spin.once_more() {
-                self.rings.sleep(None, &is_ready)?;
+                self.rings.sleep(wanted, None)?;
             }
         }
         Ok(())
@@ -79,29 +67,28 @@ impl Socket for Relay {
 
     fn connect(setup: &Setup) -> Result<Self> {
         Ok(Self {
-            end: End {
-                rings: Rings::open(setup.daemon()?, Side::Application)?,
-                spin: Spin::new(),
-            },
-            buffer: vec![0; setup.size],
+            rings: Rings::open(setup.daemon()?, Side::Application)?,
+            spin: Spin::new(),
         })
     }
 
     #[inline]
     fn send(&mut self, datagram: &[u8]) -> Result<()> {
-        self.end.write_all(&framing::prefix(datagram)?)?;
-        self.end.write_all(datagram)?;
-        Ok(self.end.rings.publish()?)
+        self.write(&framing::prefix(datagram)?)?;
+        for piece in datagram.chunks(PIECE_LEN) {
+            self.write(piece)?;
+            self.rings.publish()?;
+        }
+        Ok(())
     }
 
     #[inline]
     fn recv(&mut self) -> Result<&[u8]> {
-        let mut prefix = [0; PREFIX_LEN];
-        self.end.read_exact(&mut prefix)?;
-        let room = self.buffer.get_mut(..framing::announced(prefix));
-        let datagram = room.context("a datagram is too long")?;
-        self.end.read_exact(datagram)?;
-        Ok(datagram)
+        if self.rings.unpublished_room() >= PIECE_LEN {
+            self.rings.publish()?;
+        }
+        let len = framing::announced(self.read(PREFIX_LEN)?.try_into()?);
+        self.read(len)
     }
 }
 

@@ -1,24 +1,25 @@
 //! The relay's process on each host, which stands where `rdsd` does.
 //!
-//! It cuts its ring's bytes into packets that fill the MTU, each with a CRC of its own. It keeps no
-//! copy and repairs nothing: it only counts packets, so as never to overrun its twin's socket.
+//! A frame is one GSO send: a header with a CRC, and bytes straight from the ring. The twin receives
+//! it straight into its own. Neither repairs anything: they only count packets, so as never to
+//! overrun a socket.
 
 use std::convert::Infallible;
+use std::io::{IoSlice, IoSliceMut};
+use std::net::UdpSocket;
 
-use anyhow::{Context, Result, ensure};
-use rustix::io::Errno;
-use rustix::net::{RecvFlags, recv};
+use anyhow::{Result, ensure};
+use rustix::io::{Errno, writev};
+use rustix::net::{RecvAncillaryBuffer, RecvFlags, recvmsg};
 
-use super::ring::{Rings, Side, Spin};
+use super::ring::{Rings, Side, Spin, Wanted};
 use crate::contender::Setup;
 use crate::contender::udp::Link;
 
-const CRC_LEN: usize = size_of::<u32>();
-const HEADER_LEN: usize = CRC_LEN + 3 * size_of::<u16>();
-/// The most that one receive returns.
-const MAX_BATCH: usize = 64 << 10;
+const HEADER_LEN: usize = size_of::<u32>() + 3 * size_of::<u16>();
+const MAX_FRAME: usize = 64 << 10;
 
-/// What follows a packet's CRC. The counts are of packets with a payload, and wrap.
+/// The counts are of the packets of frames with a payload, and wrap.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Header {
     sent_before: u16,
@@ -27,35 +28,38 @@ struct Header {
 }
 
 impl Header {
-    /// Completes a packet whose payload is in place.
-    fn seal(self, packet: &mut [u8]) {
+    /// Its fields, and the CRC of those and `payload`.
+    fn emit(self, payload: &[u8]) -> [u8; HEADER_LEN] {
         let fields = [self.sent_before, self.received, self.payload_len].map(u16::to_le_bytes);
-        packet[CRC_LEN..HEADER_LEN].copy_from_slice(fields.as_flattened());
-        let crc = crc32fast::hash(&packet[CRC_LEN..]);
-        packet[..CRC_LEN].copy_from_slice(&crc.to_le_bytes());
+        let mut crc = crc32fast::Hasher::new();
+        crc.update(fields.as_flattened());
+        crc.update(payload);
+        let ([[a, b], [c, d], [e, f]], [g, h, i, j]) = (fields, crc.finalize().to_le_bytes());
+        [a, b, c, d, e, f, g, h, i, j]
     }
 
-    /// Takes the first packet off `batch`, and returns its header and payload.
-    fn open<'a>(batch: &mut &'a [u8]) -> Option<(Self, &'a [u8])> {
-        let (crc, rest) = batch.split_first_chunk::<CRC_LEN>()?;
-        let fields = rest.first_chunk::<{ HEADER_LEN - CRC_LEN }>()?;
-        let field = |at: usize| u16::from_le_bytes([fields[at], fields[at + 1]]);
-        let header = Self {
+    /// A frame is intact if this, with its payload, emits the same bytes again.
+    fn parse(bytes: [u8; HEADER_LEN]) -> Self {
+        let field = |at: usize| u16::from_le_bytes([bytes[at], bytes[at + 1]]);
+        Self {
             sent_before: field(0),
             received: field(2),
             payload_len: field(4),
-        };
-        let covered;
-        (covered, *batch) =
-            rest.split_at_checked(fields.len() + usize::from(header.payload_len))?;
-        (crc32fast::hash(covered).to_le_bytes() == *crc).then(|| (header, &covered[fields.len()..]))
+        }
+    }
+
+    fn send(self, socket: &UdpSocket, payload: &[u8]) -> Result<()> {
+        writev(socket, &[&self.emit(payload), payload].map(IoSlice::new))?;
+        Ok(())
     }
 }
 
 pub struct Pump {
     link: Link,
     rings: Rings,
-    batch: Vec<u8>,
+    /// The header of the frame that is arriving, and how much of that frame has come. Without GRO
+    /// it comes a packet at a time.
+    arriving: ([u8; HEADER_LEN], usize),
     /// In packets, as are the counts below.
     window: u16,
     sent: u16,
@@ -71,7 +75,7 @@ impl Pump {
         Rings::create(setup.daemon()?)?;
         Ok(Self {
             rings: Rings::open(setup.daemon()?, Side::Pump)?,
-            batch: vec![0; MAX_BATCH],
+            arriving: Default::default(),
             window: (link.window / link.packet_len).try_into()?,
             link,
             sent: 0,
@@ -90,88 +94,89 @@ impl Pump {
             if self.transmit()? | self.receive()? {
                 spin.restart();
             } else if !spin.once_more() {
-                self.sleep()?;
+                let has_room = self.rings.room(MAX_FRAME) >= MAX_FRAME;
+                let wanted = Wanted {
+                    unread: self.has_credit().then_some(1),
+                    room: (!has_room).then_some(MAX_FRAME),
+                };
+                (self.rings).sleep(wanted, has_room.then_some(&self.link.socket))?;
             }
         }
     }
 
-    fn sleep(&mut self) -> Result<()> {
-        let has_room = |rings: &mut Rings| rings.room(MAX_BATCH) >= MAX_BATCH;
-        let (may_send, may_receive) = (self.credit() > 0, has_room(&mut self.rings));
-        let socket = may_receive.then_some(&self.link.socket);
-        Ok(self.rings.sleep(socket, |rings| {
-            may_send && rings.unread(1) > 0 || !may_receive && has_room(rings)
-        })?)
+    /// For a full frame.
+    fn has_credit(&self) -> bool {
+        let in_flight = self.sent.wrapping_sub(self.acknowledged);
+        in_flight + self.packets(self.link.batch_len - HEADER_LEN) <= self.window
     }
 
-    fn credit(&self) -> usize {
-        (self.window - self.sent.wrapping_sub(self.acknowledged)).into()
+    fn packets(&self, payload_len: usize) -> u16 {
+        match payload_len {
+            0 => 0,
+            _ => (HEADER_LEN + payload_len).div_ceil(self.link.packet_len) as u16,
+        }
     }
 
-    /// Sends one batch, if there is anything to send.
+    /// Sends one frame, if there is anything to send.
     fn transmit(&mut self) -> Result<bool> {
-        let full_payload = self.link.packet_len - HEADER_LEN;
-        let packets = self.link.batch_len / self.link.packet_len;
-        let most = packets.min(self.credit()) * full_payload;
-        let (mut left, mut len) = (self.rings.unread(most).min(most), 0);
-        if left == 0 {
+        let most = self.link.batch_len - HEADER_LEN;
+        let len = self.rings.unread(most).min(most);
+        if len == 0 || !self.has_credit() {
             return Ok(false);
         }
-        while left > 0 {
-            let payload_len = left.min(full_payload);
-            let header = self.header(payload_len as u16);
-            let packet = &mut self.batch[len..][..HEADER_LEN + payload_len];
-            self.rings.read(&mut packet[HEADER_LEN..]);
-            header.seal(packet);
-            self.sent = self.sent.wrapping_add(1);
-            (left, len) = (left - payload_len, len + packet.len());
-        }
-        self.link.socket.send(&self.batch[..len])?;
-        // Sooner would wake an application that waits only for an answer.
-        if self.rings.unpublished_room() >= MAX_BATCH {
+        let header = self.next_header(len);
+        header.send(&self.link.socket, self.rings.take(len))?;
+        if self.rings.unpublished_room() >= most {
             self.rings.publish()?;
         }
         Ok(true)
     }
 
-    /// Passes one batch on, if one has come and there is room for it.
+    /// Reads the socket once, if there is room for a frame.
     fn receive(&mut self) -> Result<bool> {
-        if self.rings.room(MAX_BATCH) < MAX_BATCH {
+        if self.rings.room(MAX_FRAME) < MAX_FRAME {
             return Ok(false);
         }
-        let mut batch = match recv(&self.link.socket, &mut self.batch[..], RecvFlags::DONTWAIT) {
+        let (bytes, arrived) = &mut self.arriving;
+        let (in_header, in_payload) =
+            (HEADER_LEN.min(*arrived), arrived.saturating_sub(HEADER_LEN));
+        let payload = self.rings.vacant(MAX_FRAME);
+        let mut room = [&mut bytes[in_header..], &mut payload[in_payload..]].map(IoSliceMut::new);
+        let control = &mut RecvAncillaryBuffer::default();
+        *arrived += match recvmsg(&self.link.socket, &mut room, control, RecvFlags::DONTWAIT) {
             Err(Errno::AGAIN) => return Ok(false),
-            received => &self.batch[..received?.0],
+            received => received?.bytes,
         };
-        let before = self.received;
-        while !batch.is_empty() {
-            let (header, payload) = Header::open(&mut batch).context("a packet is damaged")?;
-            ensure!(
-                header.sent_before == self.received,
-                "the link lost or reordered a packet, which the relay cannot repair"
-            );
-            self.acknowledged = header.received;
-            self.received = self.received.wrapping_add((!payload.is_empty()).into());
-            self.rings.write(payload);
+        let header = Header::parse(*bytes);
+        let len = usize::from(header.payload_len);
+        if *arrived < HEADER_LEN + len {
+            return Ok(true);
         }
-        if self.received != before {
-            self.rings.publish()?;
-        }
+        ensure!(
+            std::mem::take(arrived) == HEADER_LEN + len
+                && header.sent_before == self.received
+                && header.emit(&payload[..len]) == *bytes,
+            "the link lost, reordered or damaged a packet, which the relay cannot repair"
+        );
+        self.rings.commit(len);
+        self.rings.publish()?;
+        self.acknowledged = header.received;
+        self.received = self.received.wrapping_add(self.packets(len));
         if self.received.wrapping_sub(self.reported) >= self.window / 4 {
-            let mut packet = [0; HEADER_LEN];
-            self.header(0).seal(&mut packet);
-            self.link.socket.send(&packet)?;
+            self.next_header(0).send(&self.link.socket, &[])?;
         }
         Ok(true)
     }
 
-    /// For the next packet, which also serves as a report.
-    fn header(&mut self, payload_len: u16) -> Header {
+    /// Every frame also serves as a report.
+    fn next_header(&mut self, payload_len: usize) -> Header {
+        let sent_before = self.sent;
+        self.sent = self.sent.wrapping_add(self.packets(payload_len));
         self.reported = self.received;
         Header {
-            sent_before: self.sent,
+            sent_before,
             received: self.received,
-            payload_len,
+            payload_len: payload_len as u16,
         }
     }
 }
@@ -179,21 +184,44 @@ impl Pump {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::contender::Pattern;
+
+    const HEADER: Header = Header {
+        sent_before: 0,
+        received: 0,
+        payload_len: 5,
+    };
+
+    /// What a pump passes on of these packets.
+    fn passed_on(packets: &[&[u8]]) -> Result<Vec<u8>> {
+        let dir = tempfile::tempdir()?;
+        let setup = Setup {
+            daemon: Some(dir.path().join("relay")),
+            ..Setup::new(Pattern::Stream, ([127, 0, 0, 1], 0).into(), 5)
+        };
+        let mut pump = Pump::new(Link::listen(&setup)?, &setup)?;
+        let twin = UdpSocket::bind("127.0.0.1:0")?;
+        for packet in packets {
+            twin.send_to(packet, pump.link.socket.local_addr()?)?;
+            while !pump.receive()? {}
+        }
+        let mut rings = Rings::open(setup.daemon()?, Side::Application)?;
+        let len = rings.unread(1);
+        Ok(rings.take(len).to_vec())
+    }
 
     #[test]
-    fn the_crc_covers_every_byte_of_a_packet() {
-        let header = Header {
-            sent_before: 7,
-            received: 300,
-            payload_len: 5,
-        };
-        let mut packet = [1; HEADER_LEN + 5];
-        header.seal(&mut packet);
-        assert_eq!(Header::open(&mut &packet[..]), Some((header, &[1; 5][..])));
-        for at in 0..packet.len() {
-            let mut damaged = packet;
-            damaged[at] ^= 1;
-            assert_eq!(Header::open(&mut &damaged[..]), None, "{at}");
-        }
+    fn a_frame_is_passed_on_once_all_its_packets_have_come() {
+        let first = [&HEADER.emit(b"hello")[..], b"he"].concat();
+        assert_eq!(passed_on(&[&first]).unwrap(), b"");
+        assert_eq!(passed_on(&[&first, b"l", b"lo"]).unwrap(), b"hello");
+    }
+
+    #[test]
+    fn a_damaged_or_repeated_frame_is_refused() {
+        let frame = [&HEADER.emit(b"hello")[..], b"hello"].concat();
+        let damaged = [&HEADER.emit(b"hello")[..], b"hellO"].concat();
+        assert!(passed_on(&[&damaged]).is_err());
+        assert!(passed_on(&[&frame, &frame]).is_err());
     }
 }

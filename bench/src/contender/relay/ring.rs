@@ -4,23 +4,24 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::net::UdpSocket;
 use std::path::Path;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Release, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{CWD, Mode, mkfifoat};
 
-use crate::contender::sys::SharedMemory;
+use crate::contender::sys::{Mirror, Words};
 
-const CAPACITY: usize = 1 << 20;
-/// A side's part of the file is a page of words, each on a cache line of its own, and then the ring
-/// that it writes.
-const WORDS_LEN: usize = 4096;
-const PART_LEN: usize = WORDS_LEN + CAPACITY;
+/// Holds the longest datagram while its reader looks at it, and the next ones behind it.
+pub const CAPACITY: usize = 4 << 20;
+
+// A side's words, of which only the last two share a cache line.
 const WRITTEN: usize = 0;
-const READ: usize = 128;
-const ASLEEP: usize = 256;
+const READ: usize = 16;
+/// A sleeper is to be woken once the other side has written, or read, so far. Zero if it is not.
+const AWAITS_WRITTEN: usize = 32;
+const AWAITS_READ: usize = 33;
+const WORDS_LEN: usize = 4096;
 
 const SPIN: Duration = Duration::from_micros(50);
 /// A yield this long means that something greedy shares the processor, and sleeping is quicker.
@@ -33,15 +34,23 @@ pub enum Side {
     Pump,
 }
 
+/// What ends a wait: so many bytes to read, or room for so many.
+#[derive(Clone, Copy, Default)]
+pub struct Wanted {
+    pub unread: Option<usize>,
+    pub room: Option<usize>,
+}
+
 pub struct Rings {
-    memory: SharedMemory,
     ours: Part,
     theirs: Part,
     published_read: u64,
 }
 
 struct Part {
-    offset: usize,
+    words: Words,
+    /// The one that this side writes.
+    ring: Mirror<CAPACITY>,
     /// A FIFO on which this side sleeps.
     bell: File,
     /// Bytes since the start. The other side's are as last seen.
@@ -49,30 +58,42 @@ struct Part {
     read: u64,
 }
 
+impl Part {
+    fn open(dir: &Path, side: usize) -> io::Result<Self> {
+        let path = |name| dir.join(format!("{name}{side}"));
+        let open = |name| File::options().read(true).write(true).open(path(name));
+        Ok(Self {
+            words: Words::map(&open("words")?)?,
+            ring: Mirror::map(&open("ring")?)?,
+            bell: open("bell")?,
+            written: 0,
+            read: 0,
+        })
+    }
+
+    fn await_positions(&self, written: u64, read: u64) {
+        self.words.at(AWAITS_WRITTEN).store(written, SeqCst);
+        self.words.at(AWAITS_READ).store(read, SeqCst);
+    }
+}
+
 impl Rings {
     /// Makes the directory that both sides then open.
     pub fn create(dir: &Path) -> io::Result<()> {
         fs::create_dir(dir)?;
         for side in 0..2 {
-            mkfifoat(CWD, dir.join(format!("bell{side}")), Mode::RWXU)?;
+            let path = |name| dir.join(format!("{name}{side}"));
+            File::create(path("words"))?.set_len(WORDS_LEN as u64)?;
+            File::create(path("ring"))?.set_len(CAPACITY as u64)?;
+            mkfifoat(CWD, path("bell"), Mode::RWXU)?;
         }
-        fs::write(dir.join("rings"), vec![0; 2 * PART_LEN])
+        Ok(())
     }
 
     pub fn open(dir: &Path, side: Side) -> io::Result<Self> {
-        let open = |name: &str| File::options().read(true).write(true).open(dir.join(name));
-        let part = |side: usize| {
-            open(&format!("bell{side}")).map(|bell| Part {
-                offset: side * PART_LEN,
-                bell,
-                written: 0,
-                read: 0,
-            })
-        };
         Ok(Self {
-            memory: SharedMemory::map(&open("rings")?)?,
-            ours: part(side as usize)?,
-            theirs: part(1 - side as usize)?,
+            ours: Part::open(dir, side as usize)?,
+            theirs: Part::open(dir, 1 - side as usize)?,
             published_read: 0,
         })
     }
@@ -80,82 +101,91 @@ impl Rings {
     /// What may be written. The other side's word is loaded only if less than `wanted` is known of.
     #[inline]
     pub fn room(&mut self, wanted: usize) -> usize {
-        let known = |this: &Self| CAPACITY - (this.ours.written - this.theirs.read) as usize;
-        if known(self) < wanted {
-            self.theirs.read = self.word(&self.theirs, READ).load(SeqCst);
+        if self.known_room() < wanted {
+            self.theirs.read = self.theirs.words.at(READ).load(SeqCst);
         }
-        known(self)
+        self.known_room()
     }
 
     /// What may be read, likewise.
     #[inline]
     pub fn unread(&mut self, wanted: usize) -> usize {
-        let known = |this: &Self| (this.theirs.written - this.ours.read) as usize;
-        if known(self) < wanted {
-            self.theirs.written = self.word(&self.theirs, WRITTEN).load(SeqCst);
+        if self.known_unread() < wanted {
+            self.theirs.written = self.theirs.words.at(WRITTEN).load(SeqCst);
         }
-        known(self)
+        self.known_unread()
     }
 
-    /// The caller has seen to the [`room`](Self::room).
     #[inline]
-    pub fn write(&mut self, bytes: &[u8]) {
-        let ring = self.ours.offset + WORDS_LEN;
-        let at = self.ours.written as usize % CAPACITY;
-        self.ours.written += bytes.len() as u64;
-        if let Some((head, wrapped)) = bytes.split_at_checked(CAPACITY - at) {
-            self.memory.write(ring + at, head);
-            self.memory.write(ring, wrapped);
-        } else {
-            self.memory.write(ring + at, bytes);
-        }
+    pub fn has(&mut self, Wanted { unread, room }: Wanted) -> bool {
+        unread.is_some_and(|len| self.unread(len) >= len)
+            || room.is_some_and(|len| self.room(len) >= len)
     }
 
-    /// The caller has seen that so much is [`unread`](Self::unread).
     #[inline]
-    pub fn read(&mut self, bytes: &mut [u8]) {
-        let ring = self.theirs.offset + WORDS_LEN;
-        let at = self.ours.read as usize % CAPACITY;
-        self.ours.read += bytes.len() as u64;
-        if let Some((head, wrapped)) = bytes.split_at_mut_checked(CAPACITY - at) {
-            self.memory.read(ring + at, head);
-            self.memory.read(ring, wrapped);
-        } else {
-            self.memory.read(ring + at, bytes);
-        }
+    fn known_room(&self) -> usize {
+        CAPACITY - (self.ours.written - self.theirs.read) as usize
     }
 
-    /// What was read without the other side being told.
+    #[inline]
+    fn known_unread(&self) -> usize {
+        (self.theirs.written - self.ours.read) as usize
+    }
+
+    /// The start of the [`room`](Self::room), to fill and then [`commit`](Self::commit).
+    #[inline]
+    pub fn vacant(&mut self, len: usize) -> &mut [u8] {
+        assert!(len <= self.known_room());
+        self.ours.ring.span_mut(self.ours.written, len)
+    }
+
+    #[inline]
+    pub fn commit(&mut self, len: usize) {
+        self.ours.written += len as u64;
+    }
+
+    /// Lends the start of what is [`unread`](Self::unread).
+    #[inline]
+    pub fn take(&mut self, len: usize) -> &[u8] {
+        assert!(len <= self.known_unread());
+        let position = self.ours.read;
+        self.ours.read += len as u64;
+        self.theirs.ring.span(position, len)
+    }
+
+    /// What was taken without the other side being told.
     #[inline]
     pub fn unpublished_room(&self) -> usize {
         (self.ours.read - self.published_read) as usize
     }
 
-    /// Tells the other side what was written and read, and wakes it.
+    /// Tells the other side what was committed and taken, and wakes it if it waits for that.
     #[inline]
     pub fn publish(&mut self) -> io::Result<()> {
-        // These stores precede the load, and the sleeper's store precedes its loads, all in one
-        // order: so either it sees the news, or it is seen to sleep.
-        if self.published_read != self.ours.read {
-            self.published_read = self.ours.read;
-            self.word(&self.ours, READ).store(self.ours.read, SeqCst);
+        // These stores precede the loads, as the sleeper's do, and all are in one order: so either
+        // it sees the news, or it is seen to sleep.
+        let Self { ours, theirs, .. } = self;
+        if self.published_read != ours.read {
+            self.published_read = ours.read;
+            ours.words.at(READ).store(ours.read, SeqCst);
         }
-        (self.word(&self.ours, WRITTEN)).store(self.ours.written, SeqCst);
-        let asleep = self.word(&self.theirs, ASLEEP);
-        if asleep.load(SeqCst) != 0 && asleep.swap(0, SeqCst) != 0 {
-            self.theirs.bell.write_all(&[0])?;
+        ours.words.at(WRITTEN).store(ours.written, SeqCst);
+        let reached = |word, position| (1..=position).contains(&theirs.words.at(word).load(SeqCst));
+        if reached(AWAITS_WRITTEN, ours.written) || reached(AWAITS_READ, ours.read) {
+            theirs.await_positions(0, 0);
+            theirs.bell.write_all(&[0])?;
         }
         Ok(())
     }
 
-    /// Unless `is_ready`, sleeps until the other side publishes or `socket` can be read.
-    pub fn sleep(
-        &mut self,
-        socket: Option<&UdpSocket>,
-        is_ready: impl FnOnce(&mut Self) -> bool,
-    ) -> io::Result<()> {
-        self.word(&self.ours, ASLEEP).store(1, SeqCst);
-        if !is_ready(self) {
+    /// Sleeps until it [`has`](Self::has) what is wanted or `socket` can be read, at the latest.
+    pub fn sleep(&mut self, wanted: Wanted, socket: Option<&UdpSocket>) -> io::Result<()> {
+        let (written, read) = (self.ours.written, self.ours.read);
+        self.ours.await_positions(
+            wanted.unread.map_or(0, |len| read + len as u64),
+            (wanted.room).map_or(0, |len| written.saturating_sub((CAPACITY - len) as u64)),
+        );
+        if !self.has(wanted) {
             let mut awaits_bell = true;
             if let Some(socket) = socket {
                 let bell = PollFd::new(&self.ours.bell, PollFlags::IN);
@@ -164,16 +194,11 @@ impl Rings {
                 awaits_bell = !both[0].revents().is_empty();
             }
             if awaits_bell {
-                let _rings = self.ours.bell.read(&mut [0; 64])?;
+                let _chimes = self.ours.bell.read(&mut [0; 64])?;
             }
         }
-        self.word(&self.ours, ASLEEP).store(0, Release);
+        self.ours.await_positions(0, 0);
         Ok(())
-    }
-
-    #[inline]
-    fn word(&self, part: &Part, word: usize) -> &AtomicU64 {
-        self.memory.word(part.offset + word)
     }
 }
 
