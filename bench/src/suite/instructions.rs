@@ -88,6 +88,10 @@ fn profile(
     let file = move |name: &str| dir.join(format!("callgrind.out.{name}.{datagrams}"));
     let (cpu, file_for_wrapper) = (last_allowed_cpu()?, file.clone());
     let open_files = 1024 + idle * 3 / 2;
+    // Callgrind would take minutes over the idle sockets, so it is off while they come and go.
+    let pauses = idle > 0;
+    let vgdb_prefix = format!("--vgdb-prefix={}", trial.bed.path("vgdb").display());
+    let prefix_for_wrapper = vgdb_prefix.clone();
     trial.limit = Some(datagrams);
     trial.wrapper = Some(Box::new(move |name| {
         if PROCESSES.iter().all(|&(counted, _)| counted != name) {
@@ -98,17 +102,36 @@ fn profile(
             "prlimit --nofile={open_files} taskset -c {cpu} chrt --fifo 1 valgrind -q --tool=callgrind"
         );
         let output = format!("--callgrind-out-file={}", file_for_wrapper(name).display());
-        let words = command.split(' ').chain(["--vgdb=no", &output]);
+        let control: &[&str] = if pauses && name.ends_with("rdsd") {
+            &["--instr-atstart=no", &prefix_for_wrapper]
+        } else {
+            &["--vgdb=no"]
+        };
+        let words = command
+            .split(' ')
+            .chain(control.iter().copied())
+            .chain([&*output]);
         words.map(String::from).collect()
     }));
 
     let [from, to] = trial.bed.pair(Offloads::Default)?;
-    for (host, daemon) in [(to, "receiver-rdsd"), (from, "sender-rdsd")] {
-        trial.start_daemon(host, daemon)?;
+    let mut paused = Vec::new();
+    for (host, name) in [(to, "receiver-rdsd"), (from, "sender-rdsd")] {
+        let daemon = trial.start_daemon(host, name)?;
+        paused.extend(pauses.then_some(trial.bed.process(daemon).pid()));
         trial.hold_sockets(host, idle)?;
     }
+    let instrument = |trial: &mut Trial, state| {
+        paused.iter().try_for_each(|pid| {
+            let pid = format!("--pid={pid}");
+            let command = ["vgdb", &vgdb_prefix, &pid, "instrumentation", state];
+            (trial.bed.output(to, "vgdb", &command.map(String::from))).map(drop)
+        })
+    };
+    instrument(trial, "on")?;
     let flow = trial.stream(Contender::Rds, SMALL, &[from], to)?;
     trial.outcome(flow.server)?;
+    instrument(trial, "off")?;
     trial.shut_down()?;
 
     let read = |(name, _)| {

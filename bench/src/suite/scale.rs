@@ -80,8 +80,8 @@ pub fn idle_sockets(run: &mut Run) -> Result<()> {
     let heading = Heading {
         title: "Idle sockets",
         caption: format!(
-            "What one costs its application and its daemon together; and the instructions of a \
-             {SMALL} B stream whose two hosts each have {MANY_IDLE}; {rounds} samples."
+            "What one costs its application and its daemon together, in {rounds} samples; and, \
+             once, the instructions of a {SMALL} B stream whose two hosts each have {MANY_IDLE}."
         ),
         baseline: None,
     };
@@ -103,6 +103,10 @@ pub fn idle_sockets(run: &mut Run) -> Result<()> {
             ] {
                 (run.report).record(&heading, figure, Rds, total / count as f64);
             }
+        }
+        // It is slow, and the counts hardly vary.
+        if turn.round > 0 {
+            continue;
         }
         let mut instructions =
             |idle| per_datagram(run, turn, idle).map(|it| it.iter().sum::<f64>());

@@ -10,8 +10,9 @@ use crate::testbed::{Host, ProcessId};
 
 impl Trial {
     /// Starts the daemon of `host` before its workers, under that name.
-    pub fn start_daemon(&mut self, host: Host, name: &str) -> Result<()> {
-        self.daemon_on(host, Contender::Rds, name).map(drop)
+    pub fn start_daemon(&mut self, host: Host, name: &str) -> Result<ProcessId> {
+        let daemon = self.launch(host, name, &["--insecure"])?;
+        self.await_socket(host).map(|_| daemon)
     }
 
     /// Starts a daemon on each of `hosts` without waiting for any. All join through the first.
