@@ -18,6 +18,8 @@ pub enum Timer {
     Flow(FlowId),
     /// The end of the linger time of a socket whose owner left with its ring undrained.
     Linger(SocketId),
+    /// The next session in line may call its peer.
+    FirstCall,
     StoreRetry,
     Tidy,
     Seal,

@@ -4,6 +4,8 @@
 //! [`UdpLink`] on a real network, [`MemoryLink`] in tests and simulation. [`TcpHca`] carries
 //! channels over TCP, [`RoceHca`] in standard RoCEv2 and [`VerbsHca`] through an RDMA device.
 //! [`RoutingHca`] chooses among them by [`PeerRules`].
+//!
+//! This crate serves `rds-daemon`. Only the types that that one exports again are a stable interface.
 
 mod carrier;
 mod common;

@@ -55,11 +55,13 @@ impl Prefix {
     }
 
     /// Its first address and its length.
+    #[doc(hidden)]
     pub fn to_parts(self) -> (IpAddr, u8) {
         (self.network, self.length as u8)
     }
 
     /// The block of this length that holds `address`. One that is too long is the address alone.
+    #[doc(hidden)]
     pub fn around(address: IpAddr, length: u8) -> Self {
         let length = address_bits(address).min(length.into());
         let network = network_of(address, length);

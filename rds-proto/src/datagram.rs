@@ -23,14 +23,31 @@ pub fn count_datagrams(mut run: &[u8]) -> Result<u32, DecodeError> {
     let mut count = 0;
     while !run.is_empty() {
         let needed = u32::from_bytes(run)? as usize;
-        let rest = &run[PREFIX_BYTES..];
-        run = rest.get(needed..).ok_or(DecodeError::Truncated {
-            needed,
-            left: rest.len(),
-        })?;
-        count += 1;
+        let alike = count_alike(run, PREFIX_BYTES + needed);
+        if alike == 0 {
+            let left = run.len() - PREFIX_BYTES;
+            return Err(DecodeError::Truncated { needed, left });
+        }
+        run = &run[alike * (PREFIX_BYTES + needed)..];
+        count += alike as u32;
     }
     Ok(count)
+}
+
+/// Counts the whole datagrams at the start of `bytes` that take `size` bytes each, prefix included.
+///
+/// Following one length to the next waits for each load in turn. Here the loads overlap.
+#[doc(hidden)]
+#[inline]
+pub fn count_alike(bytes: &[u8], size: usize) -> usize {
+    let prefix = ((size - PREFIX_BYTES) as u32).to_be_bytes();
+    let (mut rest, mut count) = (bytes, 0);
+    while let Some((datagram, after)) = rest.split_at_checked(size)
+        && datagram.starts_with(&prefix)
+    {
+        (rest, count) = (after, count + 1);
+    }
+    count
 }
 
 /// Tells one bind of a port from every other, on any host and across restarts.

@@ -83,14 +83,14 @@ prop_compose! {
         [incarnation, store_used_bytes, store_capacity_bytes, hidden_sockets] in any::<[u64; 4]>(),
         (sockets, sessions) in (vec(sockets(), 0..3), vec(sessions(), 0..3)),
         counters in vec((texts(), numbers(), any::<bool>()), 0..3),
-        (uptime_secs, cluster, master) in (numbers(), proptest::option::of(texts()), proptest::option::of(ips())),
+        (uptime_seconds, cluster, master) in (numbers(), proptest::option::of(texts()), proptest::option::of(ips())),
         users in vec(users(), 0..3),
     ) -> Info {
         let counters = counters.into_iter().map(|(name, value, is_gauge)| Counter { name, value, is_gauge }).collect();
         Info {
             addr, version, incarnation, keys, store_used_bytes, store_capacity_bytes,
             sockets, hidden_sockets, sessions, counters, users,
-            missing_seeds: Vec::from_iter(master), uptime_secs, why_masterless: cluster.clone(), cluster, master, buffers: None,
+            missing_seeds: Vec::from_iter(master), uptime_seconds, why_masterless: cluster.clone(), cluster, master, buffers: None,
         }
     }
 }

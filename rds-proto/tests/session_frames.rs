@@ -4,7 +4,7 @@ mod session_support;
 
 use proptest::prelude::*;
 use proptest::sample::select;
-use rds_proto::cluster::ClusterKey;
+use rds_proto::cluster::ClusterId;
 use rds_proto::datagram::{Refusal, SocketId};
 use rds_proto::session::{
     ControlFrame, DataFrame, Hello, Rejection, Role, RunHeader, RunKind, ServiceInquiry,
@@ -88,7 +88,7 @@ proptest! {
     fn every_request_and_rejection_round_trips(newest: u8, oldest: u8, attempt: u64) {
         for role in [Role::Control, Role::Data] {
             let (newest_version, oldest_version) = (newest, oldest);
-            assert_round_trip(SessionRequest { newest_version, oldest_version, role, attempt, cluster: ClusterKey { bits: attempt } });
+            assert_round_trip(SessionRequest { newest_version, oldest_version, role, attempt, cluster: ClusterId { bits: attempt } });
         }
         use Rejection::*;
         for rejection in [Version { newest, oldest }, Crossed, Malformed, OtherCluster] {
@@ -209,7 +209,7 @@ fn handshake_keeps_its_bytes() {
         oldest_version: 3,
         role: Role::Data,
         attempt: 5,
-        cluster: ClusterKey { bits: 6 },
+        cluster: ClusterId { bits: 6 },
     };
     assert_golden(request, "04 03 02 0000000000000005 0000000000000006");
     assert_golden(Role::Control, "01");
@@ -229,7 +229,7 @@ fn handshake_keeps_its_bytes() {
 fn service_lookup_keeps_its_bytes() {
     let inquiry = ServiceInquiry {
         version: 1,
-        cluster: ClusterKey::of("abc".parse().unwrap()),
+        cluster: ClusterId::of("abc".parse().unwrap()),
         name: "db".parse().unwrap(),
     };
     // SHA-256 of "abc" starts ba7816bf 8f01cfea.

@@ -28,7 +28,7 @@ macro_rules! expect {
     ($kind:ident, $listing:expr) => {
         match $listing {
             Listing::$kind(rows) => Ok(rows),
-            _ => Err(Error::Protocol("it answered another question".into())),
+            _ => Err(crate::daemon_client::wrong_answer()),
         }
     };
 }
@@ -165,7 +165,7 @@ impl Cluster {
         };
         match reply? {
             Reply::Listing(listing) => Ok(listing),
-            _ => Err(Error::Protocol("it answered another question".into())),
+            _ => Err(crate::daemon_client::wrong_answer()),
         }
     }
 }

@@ -73,8 +73,10 @@ impl DaemonPath {
     }
 }
 
-fn wrong_answer() -> Error {
-    Error::Protocol("it answered another question".into())
+pub(crate) const WRONG_ANSWER: &str = "it answered another question";
+
+pub(crate) fn wrong_answer() -> Error {
+    Error::Protocol(WRONG_ANSWER.into())
 }
 
 fn no_daemon(path: &Path, cause: io::Error) -> Error {

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use rds_proto::cluster::{Group, Mgid, Name, NameError};
 
+use crate::shared::RouteKey;
 use crate::{Error, Result};
 
 /// Where a datagram is for:
@@ -38,6 +39,7 @@ impl<T: sealed::Resolve + ?Sized> ToDestination for T {}
 
 mod sealed {
     use super::{Group, IpAddr, Name, Result, SocketAddr};
+    use crate::shared::RouteKey;
 
     pub trait Resolve {
         /// What a node at `local` can send to.
@@ -47,6 +49,12 @@ mod sealed {
         #[inline]
         fn as_address(&self) -> Option<SocketAddr> {
             None
+        }
+
+        /// The key of the address, if this is one.
+        #[inline]
+        fn as_key(&self) -> Option<RouteKey> {
+            self.as_address().as_ref().map(RouteKey::of)
         }
 
         /// Like `resolve`, unless that would block in the system's resolver.
@@ -103,25 +111,6 @@ pub fn check_host(host: IpAddr, local: IpAddr) -> Result<IpAddr> {
     }
 }
 
-/// Whether resolving `to` would give `to` itself. It copies nothing, which the data path notices.
-#[inline]
-pub(crate) fn is_plain(to: &SocketAddr, local: &SocketAddr) -> bool {
-    match (to, local) {
-        (SocketAddr::V4(to), SocketAddr::V4(local)) => {
-            let host = to.ip();
-            !(host.is_unspecified() || host.is_multicast() || host.is_broadcast())
-                && (!host.is_loopback() || local.ip().is_loopback())
-        }
-        (SocketAddr::V6(to), SocketAddr::V6(local)) => {
-            let host = to.ip();
-            !(host.is_unspecified() || host.is_multicast() || host.to_ipv4_mapped().is_some())
-                && (!host.is_loopback() || local.ip().is_loopback())
-                && (to.flowinfo(), to.scope_id()) == (0, 0)
-        }
-        _ => false,
-    }
-}
-
 macro_rules! addresses {
     ($($type:ty),*) => {$(
         impl Resolve for $type {
@@ -137,6 +126,11 @@ macro_rules! addresses {
             #[inline]
             fn as_address(&self) -> Option<SocketAddr> {
                 Some(SocketAddr::from(*self)).filter(|&addr| Mgid::at(addr).is_none())
+            }
+
+            #[inline(always)]
+            fn as_key(&self) -> Option<RouteKey> {
+                Some(RouteKey::of(&SocketAddr::from(*self)))
             }
         }
     )*};
@@ -297,6 +291,11 @@ impl<T: Resolve + ?Sized> Resolve for &T {
         (**self).as_address()
     }
 
+    #[inline(always)]
+    fn as_key(&self) -> Option<RouteKey> {
+        (**self).as_key()
+    }
+
     #[inline]
     fn resolve(&self, local: IpAddr) -> Result<Target> {
         (**self).resolve(local)
@@ -364,31 +363,6 @@ mod tests {
             ("[ff12::7]:0", "192.0.2.1", "group ff12::7"),
         ] {
             assert_eq!(resolved(text, local).unwrap(), meaning);
-        }
-    }
-
-    #[test]
-    #[cfg(feature = "tokio")]
-    fn an_address_is_plain_if_it_resolves_to_itself() {
-        let addrs = [
-            "192.0.2.1:7",
-            "127.0.0.2:7",
-            "0.0.0.0:7",
-            "224.0.0.1:7",
-            "255.255.255.255:7",
-            "[2001:db8::1]:7",
-            "[::1]:7",
-            "[::]:7",
-            "[ff12::7]:0",
-            "[::ffff:192.0.2.9]:7",
-            "[fe80::1%2]:7",
-        ]
-        .map(|text| text.parse::<SocketAddr>().unwrap());
-        for local in [0, 1, 5, 6].map(|index| addrs[index]) {
-            for to in addrs {
-                let is_itself = to.resolve(local.ip()).ok() == Some(Target::Addr(to));
-                assert_eq!(is_plain(&to, &local), is_itself, "{to} from {local}");
-            }
         }
     }
 

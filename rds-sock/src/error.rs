@@ -86,7 +86,7 @@ pub enum Error {
         /// That process's name, or nothing.
         program: String,
     },
-    /// Port 1 cannot be bound.
+    /// Port 1 cannot be bound. A port that the daemon's policy keeps for others gives `Forbidden`.
     PortReserved,
     /// The text is not a `host:port`, or the host's name is unknown.
     Unresolved {

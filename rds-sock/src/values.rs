@@ -77,7 +77,7 @@ pub use rds_proto::cluster::NodeInfo;
 /// ```
 pub use rds_proto::cluster::NodeRole;
 
-/// An entry of [`NodeInfo::ports`].
+/// A row of [`Cluster::paths`](crate::Cluster::paths).
 ///
 /// ```
 /// # test_daemon::run(|| {
@@ -90,7 +90,7 @@ pub use rds_proto::cluster::NodeRole;
 /// ```
 pub use rds_proto::cluster::PathEntry;
 
-/// A row of [`Cluster::paths`](crate::Cluster::paths).
+/// An entry of [`NodeInfo::ports`].
 ///
 /// ```
 /// # test_daemon::run(|| {

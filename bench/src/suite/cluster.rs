@@ -37,7 +37,7 @@ pub fn run(run: &mut Run) -> Result<()> {
     let heading = Heading {
         title: "Cluster",
         caption: format!(
-            "{HOSTS} daemons around a router. In an exchange each host sends {DATAGRAMS} datagrams \
+            "{HOSTS} daemons around a router. In an exchange all hosts at once send {DATAGRAMS} datagrams \
              of {SMALL} B to each other; {effort}."
         ),
         baseline: None,
@@ -164,15 +164,14 @@ fn exchange(
 ) -> Result<u64> {
     let addrs: Vec<_> = members.iter().map(|member| member.receiver.addr).collect();
     trial.limit = Some(DATAGRAMS);
+    let mut senders = Vec::new();
     for (flow, member) in (first_flow..).zip(&mut *members) {
         let others = addrs.iter().filter(|&&addr| addr != member.receiver.addr);
         let servers = others.copied().collect();
-        trial.connect(
-            &mut member.receiver,
-            member.host,
-            Role::Scatterer { flow, servers },
-        )?;
+        let role = Role::Scatterer { flow, servers };
+        senders.push(trial.connect(&mut member.receiver, member.host, role)?);
     }
+    (senders.into_iter()).try_for_each(|sender| trial.start_now(sender))?;
     let due = earlier + DATAGRAMS * (members.len() as u64 - 1);
     members
         .iter()

@@ -20,6 +20,8 @@ use tempfile::TempDir;
 
 pub use self::process::Process;
 
+/// A trial can have hundreds of processes.
+const LOGS_SHOWN: usize = 4;
 /// The limit of every wait. It has to cover TCP's back-off under loss, and callgrind.
 const PATIENCE: Duration = Duration::from_secs(60);
 /// How often a long wait looks for Ctrl-C and for processes that have died.
@@ -183,7 +185,11 @@ impl Testbed {
             self.watch()?;
             let waited = start.elapsed();
             if waited > PATIENCE {
-                let logs: String = self.processes.iter().map(Process::log_tail).collect();
+                let tails = self.processes.iter().map(Process::log_tail);
+                let logs: String = tails
+                    .filter(|tail| !tail.is_empty())
+                    .take(LOGS_SHOWN)
+                    .collect();
                 bail!("waited {PATIENCE:?} for {awaited}{logs}");
             }
             std::thread::sleep((waited / 4).clamp(Duration::from_micros(500), WATCH_INTERVAL));

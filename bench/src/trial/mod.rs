@@ -198,6 +198,10 @@ impl Trial {
         Ok(client)
     }
 
+    pub fn start_now(&mut self, worker: ProcessId) -> Result<()> {
+        request(&mut self.bed, worker, Request::Start { at_ns: now_ns() })
+    }
+
     /// Measures one rds socket on `from` that sends to a socket on each of `to` in turn.
     pub fn scatter(
         &mut self,
@@ -210,6 +214,7 @@ impl Trial {
         let mut flows = to.iter().map(listen).collect::<Result<Vec<_>>>()?;
         let servers = flows.iter().map(|flow| flow.addr).collect();
         let sender = self.connect(&mut flows[0], from, Role::Scatterer { flow: 0, servers })?;
+        self.start_now(sender)?;
         self.warm_up(&flows, effort)?;
         let window = self.window(&flows, effort.duration)?;
         request(&mut self.bed, sender, Request::Stop)?;

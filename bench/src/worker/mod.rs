@@ -14,6 +14,7 @@ use std::convert::Infallible;
 use std::io::Write;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::thread::Thread;
 
 use anyhow::Result;
 use rustix::time::{ClockId, clock_gettime};
@@ -35,6 +36,8 @@ struct Control {
     recording: AtomicBool,
     /// Zero until [`Request::Start`].
     start_ns: AtomicU64,
+    /// The thread that plays the role.
+    player: Thread,
 }
 
 impl Control {
@@ -44,6 +47,7 @@ impl Control {
             limit: AtomicU64::new(limit.unwrap_or(u64::MAX)),
             recording: AtomicBool::new(false),
             start_ns: AtomicU64::new(0),
+            player: std::thread::current(),
         }
     }
 
@@ -52,12 +56,22 @@ impl Control {
         done < self.limit.load(Relaxed)
     }
 
+    /// Sleeps until [`Request::Start`].
+    fn await_start(&self) {
+        while self.start_ns.load(Relaxed) == 0 {
+            std::thread::park();
+        }
+    }
+
     fn answer_requests(&self) -> Result<()> {
         for line in std::io::stdin().lines() {
             match serde_json::from_str(&line?)? {
                 Request::Progress => emit(&Event::Progress(self.progress()))?,
                 Request::Record => self.recording.store(true, Relaxed),
-                Request::Start { at_ns } => self.start_ns.store(at_ns, Relaxed),
+                Request::Start { at_ns } => {
+                    self.start_ns.store(at_ns, Relaxed);
+                    self.player.unpark();
+                }
                 Request::Stop => self.limit.store(0, Relaxed),
             }
         }
@@ -152,6 +166,7 @@ fn play_special(job: &Job, control: &Control) -> Result<Infallible> {
         Role::Scatterer { flow, ref servers } => {
             let socket = rds::bind(setup, 0)?;
             emit(&Event::Ready { note: None })?;
+            control.await_start();
             finish(roles::scatter(&socket, servers, size, flow, control)?)
         }
         Role::Idler { sockets } => {

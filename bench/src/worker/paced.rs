@@ -14,8 +14,6 @@ use super::{Control, now_ns};
 use crate::contender::Socket;
 use crate::payload::{Checker, Generator};
 
-const START_POLL: Duration = Duration::from_millis(1);
-
 /// Sleeps between datagrams, since spinning would take a processor from the contender.
 pub fn send(
     socket: &mut impl Socket,
@@ -29,9 +27,7 @@ pub fn send(
     let outcome = repeat(control, || {
         if index == 1 {
             socket.flush()?;
-            while control.start_ns.load(Relaxed) == 0 {
-                sleep(START_POLL);
-            }
+            control.await_start();
         }
         let due_ns = schedule.due_ns(control.start_ns.load(Relaxed), index);
         if index > 0 && now_ns() < due_ns {

@@ -34,7 +34,8 @@ pub enum Role {
     Alternator {
         other: SocketAddr,
     },
-    /// Sends each datagram to each of these in turn, from one blocking rds socket.
+    /// Sends each datagram to each of these in turn, from one blocking rds socket. It waits for
+    /// [`Request::Start`].
     Scatterer {
         flow: u16,
         servers: Vec<SocketAddr>,

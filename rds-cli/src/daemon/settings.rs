@@ -70,6 +70,14 @@ pub struct Settings {
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     pub down_after: Option<Duration>,
 
+    /// Never sleep: take a whole processor, to answer sooner. For hosts with one to spare
+    #[arg(long)]
+    pub busy_poll: bool,
+
+    /// Keep the daemon's loop on this processor, counted from 0 [default: any]
+    #[arg(long, value_name = "N", value_parser = parse_cpu)]
+    pub cpu: Option<usize>,
+
     /// Serve /metrics, /healthz and /readyz over HTTP, to anyone who can reach this address
     /// [default: do not]
     #[arg(long, value_name = "IP:PORT", value_parser = parse_metrics_addr)]
@@ -111,6 +119,8 @@ impl Settings {
         set(&mut config.cluster, self.cluster.map(Some));
         set(&mut config.priority, self.priority);
         set(&mut config.down_after, self.down_after);
+        config.busy_poll |= self.busy_poll;
+        set(&mut config.cpu, self.cpu.map(Some));
     }
 
     /// Whether the setting that a failed check has named is among these.
@@ -121,6 +131,7 @@ impl Settings {
             "join" => !self.join.is_empty(),
             "peer" => !self.peer.is_empty(),
             "down-after" => self.down_after.is_some(),
+            "cpu" => self.cpu.is_some(),
             _ => false,
         }
     }
@@ -139,6 +150,10 @@ pub fn parse_metrics_addr(text: &str) -> Result<SocketAddr, &'static str> {
 pub fn parse_priority(text: &str) -> Result<u8, &'static str> {
     let priority = text.parse().ok().filter(|&priority| priority <= 15);
     priority.ok_or("expected a number from 0 to 15")
+}
+
+pub fn parse_cpu(text: &str) -> Result<usize, &'static str> {
+    (text.parse()).map_err(|_| "expected the number of one processor, from 0")
 }
 
 /// In any letter case, and with spaces around its `=`.

@@ -29,7 +29,7 @@ fn json_has_the_documented_fields() {
     assert_eq!(
         keys(&info),
         "addr cluster counters hidden_sockets incarnation keys master missing_seeds port sessions sockets \
-         store_capacity_bytes store_used_bytes uptime_secs users version why_masterless"
+         store_capacity_bytes store_used_bytes uptime_seconds users version why_masterless"
     );
     assert_eq!(
         (&info["addr"], &info["port"]),

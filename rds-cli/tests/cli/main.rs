@@ -2,6 +2,7 @@
 
 mod allow;
 mod bench;
+mod busy_poll;
 mod capture;
 mod cluster;
 mod config;

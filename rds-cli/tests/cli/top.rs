@@ -140,7 +140,7 @@ fn json_rates_add_up_to_what_was_sent_and_go_on_after_a_restart() {
     assert_eq!(
         fields.map(keys),
         [
-            "addr hidden_sockets rates seconds sessions sockets uptime_secs",
+            "addr hidden_sockets rates seconds sessions sockets uptime_seconds",
             "datagrams_failed_per_s datagrams_received_per_s datagrams_sent_per_s drops_per_s \
              received_bytes_per_s retransmissions_per_s sent_bytes_per_s",
             "received_bytes_per_s retransmissions_per_s sent_bytes_per_s",

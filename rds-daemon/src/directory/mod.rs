@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use rds_ib::subnet::{Member, QueryId, Subnet};
 use rds_ib::{Hca, LookupId, Time};
-use rds_proto::cluster::{ClusterKey, Listing, Mgid, Name, Query};
+use rds_proto::cluster::{ClusterId, Listing, Mgid, Name, Query};
 use rds_proto::datagram::SocketId;
 use rds_proto::local::Denial;
 use rds_proto::local::question::{Answer, Question};
@@ -33,7 +33,7 @@ pub struct Directory {
     pub subnet: Subnet,
     /// Since this daemon started. If so, its successor needs the subnet's memory.
     pub has_met_others: bool,
-    cluster: ClusterKey,
+    cluster: ClusterId,
     /// Where the subnet's memory is stored, once it has some.
     memory_record: Option<RecordId>,
     holdings: Holdings,
@@ -54,7 +54,7 @@ pub struct Directory {
 }
 
 impl Directory {
-    pub fn new(subnet: Subnet, cluster: ClusterKey, memory_record: Option<RecordId>) -> Self {
+    pub fn new(subnet: Subnet, cluster: ClusterId, memory_record: Option<RecordId>) -> Self {
         Self {
             subnet,
             has_met_others: false,

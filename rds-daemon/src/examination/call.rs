@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use rds_ib::{
     ChannelId, CloseReason, Endpoint, Hca, KeyFault, ServiceId, Time, rds_open_rc_channel,
 };
-use rds_proto::cluster::ClusterKey;
+use rds_proto::cluster::ClusterId;
 use rds_proto::codec::Field;
 use rds_proto::limits::transport::CM_PATIENCE;
 use rds_proto::local::Obstacle;
@@ -30,7 +30,7 @@ impl Call {
         now: Time,
         hca: &mut impl Hca,
         peer: IpAddr,
-        cluster: ClusterKey,
+        cluster: ClusterId,
     ) -> Result<(), Obstacle> {
         if let Some(channel) = self.channel {
             self.key_hint = hca.key_hint(channel);

@@ -15,7 +15,7 @@ use rds_ib::{
     AllowList, ChannelId, CloseReason, Hca, KeyFault, MtuProbes, OpenError, PeerRules, Time,
     Transport,
 };
-use rds_proto::cluster::ClusterKey;
+use rds_proto::cluster::ClusterId;
 use rds_proto::codec::{Field, Writer};
 use rds_proto::local::{Contact, Examination, Obstacle, PacketSizes};
 use rds_proto::session::{Rejection, TrialRequest, VERSION};
@@ -60,7 +60,7 @@ impl Case {
 
 #[derive(Debug)]
 pub struct Examinations {
-    cluster: ClusterKey,
+    cluster: ClusterId,
     /// The driver limits how many.
     cases: BTreeMap<IpAddr, Case>,
     finished: VecDeque<(IpAddr, Examination)>,
@@ -70,7 +70,7 @@ pub struct Examinations {
 }
 
 impl Examinations {
-    pub fn new(cluster: ClusterKey) -> Self {
+    pub fn new(cluster: ClusterId) -> Self {
         Self {
             cluster,
             cases: BTreeMap::new(),

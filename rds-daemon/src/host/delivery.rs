@@ -10,7 +10,7 @@ use rds_sock::shared::SharedMemory;
 use rds_sock::shared::layout::{DEFAULT_BUFFER_BYTES, DEFAULT_LINGER};
 
 use super::flows::Source;
-use super::{Body, FlowId, Holder, Host, group};
+use super::{Body, FlowId, Holder, Host, Socket, group};
 use crate::limits::{MAX_INBOX_BYTES, MAX_PONG_BYTES, MAX_PONG_FLOWS};
 use crate::quota::{Item, Need};
 use crate::store::saved::{BacklogHeader, Mark};
@@ -75,11 +75,10 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
     }
 
     /// Whether any port is past its receive buffer, or any user near its quota for unread datagrams.
-    pub fn has_full_port(&self) -> bool {
-        (self.accounts.iter()).any(|account| !account.allows(Need::ReceiveMuch))
-            || self.sockets.values().any(|socket| {
-                !socket.saved.closed && socket.unread_bytes() >= socket.receive_buffer_bytes()
-            })
+    pub fn has_full_port(&mut self) -> bool {
+        (self.filled).retain(|id| self.sockets.get(id).is_some_and(Socket::is_full));
+        !self.filled.is_empty()
+            || (self.accounts.iter()).any(|account| !account.allows(Need::ReceiveMuch))
     }
 
     /// Makes sure that `bytes` can be delivered to `port`, or their refusal be recorded.
@@ -161,6 +160,10 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         let bytes = (BacklogHeader::BYTES + head.len() + body.len()) as u64;
         socket.saved.delivered_bytes += bytes;
         self.accounts.add(&mut socket.tab, Item::Unread, bytes);
+        // The tab is never too low, and unlike the ring's head it is in this processor's cache.
+        if socket.tab.amounts[Item::Unread] >= socket.receive_buffer_bytes() {
+            self.filled.insert(id);
+        }
         socket.saved.delivered_datagrams += datagrams;
         self.counters.datagrams_delivered += datagrams;
         socket.touch(&mut self.changed);

@@ -5,7 +5,7 @@
 
 use rds_ib::Time;
 use rds_proto::codec::Field;
-use rds_proto::datagram::{PREFIX_BYTES, SocketId};
+use rds_proto::datagram::{PREFIX_BYTES, SocketId, count_alike};
 use rds_proto::local::record::Terms;
 
 use super::schedule::{Schedule, Span};
@@ -122,6 +122,12 @@ impl Flow {
             .map(Time::from_nanos)
     }
 
+    /// Whether a datagram with no deadline and no pin needs no more than room.
+    #[inline]
+    pub(super) fn is_without_terms(&self) -> bool {
+        self.schedule.last().is_none()
+    }
+
     /// Makes room for a datagram on `terms`. The caller must then append it.
     #[inline]
     pub(super) fn prepare(
@@ -186,9 +192,11 @@ impl Flow {
             if count > 0 && bytes + size as u64 > max_bytes {
                 break;
             }
-            bytes += size as u64;
-            count += 1;
-            piece = piece.get(size..).unwrap_or_default();
+            let allowed = (max_bytes - bytes).min(piece.len() as u64) as usize;
+            let alike = (count_alike(&piece[..allowed], size) as u64).clamp(1, max_count - count);
+            bytes += alike * size as u64;
+            count += alike;
+            piece = piece.get(alike as usize * size..).unwrap_or_default();
         }
         (bytes, count)
     }

@@ -7,14 +7,14 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use rds_proto::cluster::Mgid;
 use rds_proto::codec::{DecodeError, Field};
-use rds_proto::datagram::{Fate, MAX_DATAGRAM_BYTES, PREFIX_BYTES, SocketId};
-use rds_proto::local::record::{SendTag, Subject, Terms};
+use rds_proto::datagram::{Fate, MAX_DATAGRAM_BYTES, SocketId};
+use rds_proto::local::record::{SendTag, Subject};
 use rds_sock::shared::layout::{self, MAX_UNSETTLED_BYTES, Route};
 use rds_sock::shared::{Record, RingError, SharedMemory, check_host};
 
 use super::flows::Source;
 use super::{FlowId, Host};
-use crate::limits::{MAX_SEGMENTS, TURN_BYTES};
+use crate::limits::{FLOW_TURN_BYTES, MAX_SEGMENTS, MAX_TURN_BYTES, TURN_BYTES};
 use crate::log_limits::Cause;
 use crate::quota::Item;
 use crate::store::saved::{Mark, Segment};
@@ -65,29 +65,6 @@ pub(super) fn corrupt(what: &'static str, value: u64) -> Stop {
     Stop::Ring(RingError::Corrupt { what, value })
 }
 
-/// A datagram's terms, and its payload's offset and length.
-#[inline]
-pub(super) fn open_datagram(
-    memory: &impl SharedMemory,
-    record: Record,
-) -> Result<(Terms, usize, usize), Stop> {
-    let on_terms = matches!(
-        SendTag::from_bits(record.tag),
-        Ok(SendTag::DatagramOnTerms { .. })
-    );
-    let terms_bytes = if on_terms { Terms::BYTES } else { 0 };
-    let len = record.body_bytes.wrapping_sub(terms_bytes);
-    if len > MAX_DATAGRAM_BYTES {
-        return Err(corrupt("datagram length", record.body_bytes as u64));
-    }
-    let terms = if on_terms {
-        Terms::from_bytes(&memory.read_array::<{ Terms::BYTES }>(record.offset))?
-    } else {
-        Terms::NONE
-    };
-    Ok((terms, record.offset + terms_bytes, len))
-}
-
 impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
     /// Serves every hot socket once, and returns whether any had work.
     pub fn serve_sockets(&mut self) -> bool {
@@ -103,6 +80,16 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             }
         }
         worked
+    }
+
+    /// Whether a client that is being watched has written something, or called for attention.
+    #[inline]
+    pub fn has_ring_input(&self) -> bool {
+        let sockets = self.hot.iter().filter_map(|id| self.sockets.get(id));
+        (sockets.filter_map(|socket| socket.rings.as_ref())).any(|rings| {
+            rings.memory.load(layout::SEND.tail(), Relaxed) != rings.send.head()
+                || Some(rings.memory.load(layout::ATTENTION, Relaxed)) != rings.attention
+        })
     }
 
     /// A socket with nothing to do is watched for a moment, then asked to ring, then looked at once
@@ -159,6 +146,8 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
                 socket.touch(&mut self.changed);
             }
         }
+        let share =
+            (socket.flows.0.len() as u64 * FLOW_TURN_BYTES).clamp(TURN_BYTES, MAX_TURN_BYTES);
         let head_before = socket.rings.as_ref().map_or(0, |rings| rings.send.head());
         let gap_is_next = socket.saved.events_missed && socket.saved.inbox.backlog.is_empty();
         if hung_up && !socket.saved.reports.backlog.is_empty() {
@@ -171,9 +160,10 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             self.admit_missed_events(id);
         }
 
-        let mut budget = TURN_BYTES;
+        let mut budget = share;
         let Err(stop) = self.drain_send_ring(id, &mut budget);
-        progress |= budget != TURN_BYTES;
+        self.open_routes.clear();
+        progress |= budget != share;
         let attended = self.attend(id);
         progress |= attended == Ok(true);
 
@@ -181,10 +171,10 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             return progress;
         };
         if progress {
-            if let Some(rings) = socket.rings.as_mut().filter(|_| budget != TURN_BYTES) {
+            if let Some(rings) = socket.rings.as_mut().filter(|_| budget != share) {
                 // No record takes twice what it counts for, but the last may count for less.
                 let most_bytes = if budget > 0 {
-                    2 * (TURN_BYTES - budget)
+                    2 * (share - budget)
                 } else {
                     u64::MAX
                 };
@@ -264,6 +254,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
                             None => continue,
                         },
                     };
+                    self.open_routes.insert(route, flow);
                     let outcome = self.take_datagrams(id, flow, record, claim, budget);
                     self.stir(flow);
                     if self.flows.get(flow).is_some_and(super::Flow::is_empty) {
@@ -326,55 +317,6 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
                 Ok(Some(self.new_flow(source, destination, claim)?))
             }
         }
-    }
-
-    /// Copies `record` to its flow, and the records after it that have the same tag.
-    fn take_datagrams(
-        &mut self,
-        id: SocketId,
-        flow: FlowId,
-        mut record: Record,
-        claim: Claim,
-        budget: &mut u64,
-    ) -> Result<(), Stop> {
-        let socket = self.sockets.get_mut(&id).ok_or(Stop::Empty)?;
-        let rings = socket.rings.as_mut().ok_or(Stop::Empty)?;
-        let flow = self.flows.change(flow).ok_or(Stop::Empty)?;
-        let (memory, store, tag) = (&rings.memory, &mut self.store, record.tag);
-        let (end_before, count_before) = (flow.saved.queue.end(), flow.saved.accepted_count);
-        let segments_before = flow.saved.segments.end();
-        let mut left = *budget;
-
-        let mut take_all = || loop {
-            let (terms, payload, len) = open_datagram(memory, record)?;
-            flow.prepare(store, (PREFIX_BYTES + len) as u64, terms, claim)?;
-            let prefix = (len as u32).to_be_bytes();
-            if let Some(piece) = store.append_piece(&mut flow.saved.queue, PREFIX_BYTES + len) {
-                piece[..PREFIX_BYTES].copy_from_slice(&prefix);
-                memory.read(payload, &mut piece[PREFIX_BYTES..]);
-            } else {
-                store.append(&mut flow.saved.queue, &prefix);
-                store.append_with(&mut flow.saved.queue, len, |done, piece| {
-                    memory.read(payload + done, piece)
-                });
-            }
-            flow.saved.accepted_count += 1;
-            rings.send.advance(record);
-            left = left.saturating_sub(len as u64 + RECORD_WORK_BYTES);
-            match rings.send.peek(memory) {
-                Ok(Some(next)) if next.tag == tag && left > 0 => record = next,
-                _ => return Ok(()),
-            }
-        };
-        let outcome = take_all();
-
-        *budget = left;
-        let datagrams = flow.saved.accepted_count - count_before;
-        socket.saved.accepted_bytes += flow.saved.queue.end() - end_before;
-        socket.saved.accepted_datagrams += datagrams;
-        socket.segment_bytes += flow.saved.segments.end() - segments_before;
-        self.counters.datagrams_accepted += datagrams;
-        outcome
     }
 
     fn take_watch(&mut self, id: SocketId, record: Record, wanted: bool) -> Result<(), Stop> {

@@ -2,6 +2,7 @@
 //!
 //! It knows nothing of sessions or of the directory. What they must act on, it leaves in [`Agenda`].
 
+mod acceptance;
 mod answering;
 mod delivery;
 mod fate;
@@ -111,6 +112,7 @@ pub struct Host<M, R> {
     pub groups: BTreeMap<Mgid, LocalGroup>,
     pub rosters: Rosters,
     batch: Batch,
+    open_routes: acceptance::OpenRoutes,
     /// The peers that are connected, and not down.
     answering: BTreeSet<IpAddr>,
     pub agenda: Agenda,
@@ -129,6 +131,8 @@ pub struct Host<M, R> {
     starved: Vec<SocketId>,
     /// Sockets whose rings may have pages to give back.
     untidy: VecDeque<SocketId>,
+    /// Sockets whose receive buffers were full at some time since the last look, and may still be.
+    filled: BTreeSet<SocketId>,
     retry_alarm: Alarm,
     tidy_alarm: Alarm,
     seal_alarm: Alarm,
@@ -161,6 +165,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             groups: BTreeMap::new(),
             rosters: Rosters::default(),
             batch: Batch::default(),
+            open_routes: Default::default(),
             answering: BTreeSet::new(),
             agenda: Agenda::default(),
             notices: VecDeque::new(),
@@ -173,6 +178,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             changed: Vec::new(),
             starved: Vec::new(),
             untidy: VecDeque::new(),
+            filled: BTreeSet::new(),
             retry_alarm: None,
             tidy_alarm: None,
             seal_alarm: None,
@@ -184,8 +190,12 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
 
     /// Whether another turn is due at once.
     pub fn has_work(&self) -> bool {
-        !self.hot.is_empty()
-            || !self.changed.is_empty()
+        !self.hot.is_empty() || self.has_more_to_do()
+    }
+
+    /// Whether it is due for more than watching rings.
+    pub fn has_more_to_do(&self) -> bool {
+        !self.changed.is_empty()
             || self.flows.has_changes()
             || self.ports.has_due()
             || self.accounts.has_due()

@@ -33,7 +33,7 @@ pub enum Holder {
 #[derive(Debug, Default)]
 pub struct Port {
     holder: Option<Holder>,
-    /// How many sessions have a lane to it, and the credit that they hold.
+    /// How many sessions have a lane to it that has needed credit, and the credit that they hold.
     pub lanes: u64,
     pub credit_bytes: u64,
     /// The one lane that may go past the limit on that credit, until it has delivered something. The

@@ -247,6 +247,10 @@ impl<R: SharedMemory> Socket<R> {
         by_count.clamp(backlog, backlog + ring_span)
     }
 
+    pub(super) fn is_full(&self) -> bool {
+        !self.saved.closed && self.unread_bytes() >= self.receive_buffer_bytes()
+    }
+
     /// Whether it is a recovered socket whose client has not come back.
     pub fn is_detached(&self) -> bool {
         !self.saved.closed && self.rings.is_none()
@@ -405,6 +409,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             let credit_bytes = self.ports.credit_bytes(saved.port);
             (self.accounts).add(&mut socket.tab, Item::Credit, credit_bytes);
         }
+        self.filled.extend(socket.is_full().then_some(saved.id));
         self.sockets_by_user.insert((saved.uid, saved.id));
         let socket = self.sockets.entry(saved.id).insert(socket).into_mut();
         socket.touch(&mut self.changed);
@@ -460,6 +465,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             touched: Touched::default(),
         });
         socket.recount_state(&mut self.accounts);
+        self.filled.extend(socket.is_full().then_some(id));
         socket.last_active = self.now;
         socket.heat(&mut self.hot);
         socket.touch(&mut self.changed);
@@ -577,6 +583,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         self.accounts.close_tab(socket.tab);
         let uid = socket.saved.uid;
         self.sockets_by_user.remove(&(uid, id));
+        self.filled.remove(&id);
         if socket.unreported > 0 && self.may_log(Cause::User(uid)) {
             let (port, datagrams) = (socket.saved.port, socket.unreported);
             tracing::warn!(

@@ -88,7 +88,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
             addr: SocketAddr::new(host.addr, port),
             version: env!("CARGO_PKG_VERSION").into(),
             incarnation: host.incarnation,
-            uptime_secs: 0,
+            uptime_seconds: 0,
             cluster: None,
             master: subnet.master(),
             why_masterless: subnet.master().is_none().then(|| subnet.why_masterless()),

@@ -334,6 +334,7 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
                 Timer::Kernel(peer) => self.kernels.on_timer(peer),
                 Timer::Flow(id) => self.host.expire(id),
                 Timer::Linger(id) => self.host.close(id),
+                Timer::FirstCall => self.sessions.allow_next_call(&mut self.host),
                 Timer::StoreRetry => self.host.retry_starved(),
                 Timer::Tidy => self.host.tidy(),
                 Timer::Log => self.host.tell_left_out_lines(),
@@ -369,6 +370,20 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
             .into_iter()
             .flatten()
             .min()
+    }
+
+    /// Whether a client whose rings are being watched has written something.
+    pub(crate) fn has_ring_input(&self) -> bool {
+        self.host.has_ring_input()
+    }
+
+    /// Whether another turn is known to have something to do, beyond watching rings.
+    pub(crate) fn has_more_to_do(&self, hca: &impl Hca) -> bool {
+        self.host.has_more_to_do()
+            || self.sessions.has_work()
+            || self.kernels.has_work()
+            || hca.next_deadline().is_some_and(|at| at <= self.host.now)
+            || self.has_ring_input()
     }
 
     /// Has the next turns look at every ring, and send the acknowledgements that peers are owed.

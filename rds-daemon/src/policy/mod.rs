@@ -13,6 +13,7 @@ use crate::limits::MAX_POLICY_ENTRIES;
 
 /// Whom a rule is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Principal {
     /// The user with this id.
     User(u32),
@@ -28,8 +29,8 @@ pub struct Policy {
     /// Who may use the daemon, besides the admins. With `None`, root's daemon and one at
     /// `/run/rds/rds.sock` serve everyone, and any other serves only the admins.
     pub attach: Option<Vec<Principal>>,
-    /// Who may see every user's sockets and bind ports below 1024, besides root and the daemon's
-    /// own user.
+    /// Who may see every user's sockets, capture their traffic in the clear, reset connections, set
+    /// the log's level and bind ports below 1024, besides root and the daemon's own user.
     pub admins: Vec<Principal>,
     /// What is kept for certain users. What several name is open to the users of each.
     pub reservations: Vec<Reservation>,

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use rds_ib::subnet::SubnetConfig;
 use rds_ib::{AllowList, Keyring, PeerRule, PeerRules, Prefix};
-use rds_proto::cluster::{ClusterKey, Name};
+use rds_proto::cluster::{ClusterId, Name};
 
-use super::{Error, network, resolver};
+use super::{Error, network, processor, resolver};
 use crate::limits::{DOWN_AFTER, MAX_ALLOWED_PREFIXES, MAX_JOINS};
 use crate::policy::Policy;
 use crate::quota::Quotas;
@@ -50,6 +50,10 @@ pub struct Config {
     pub priority: u8,
     /// The transports of peers that are not reached over UDP. The longest prefix decides.
     pub peers: Vec<PeerRule>,
+    /// Never sleeps or yields, which takes a whole processor and spares every wake-up.
+    pub busy_poll: bool,
+    /// The one processor for the thread that calls [`Daemon::run`](super::Daemon::run), from 0.
+    pub cpu: Option<usize>,
 }
 
 impl Default for Config {
@@ -70,6 +74,8 @@ impl Default for Config {
             quotas: Quotas::default(),
             priority: 0,
             peers: Vec::new(),
+            busy_poll: false,
+            cpu: None,
         }
     }
 }
@@ -84,7 +90,8 @@ impl Config {
     /// The hosts to join through that are given by address, and are not this one.
     fn other_seeds(&self) -> impl Iterator<Item = IpAddr> {
         let seeds = self.join.iter().filter_map(|host| resolver::literal(host));
-        seeds.filter(|seed| !self.addrs().contains(seed))
+        let own = self.addrs();
+        seeds.filter(move |seed| !own.contains(seed))
     }
 
     /// Finds the faults that can be found without taking an address or touching a file.
@@ -106,6 +113,7 @@ impl Config {
             ))
             .about("down-after"));
         }
+        (self.cpu.map(processor::check).transpose()).map_err(|fault| fault.about("cpu"))?;
         self.quotas.check().map_err(|fault| {
             Error::new(fault)
                 .hint_at("give the size with its unit, as in \"256 MiB\"")
@@ -230,7 +238,7 @@ impl Config {
 
     pub(super) fn subnet(&self, seed: u64) -> SubnetConfig {
         SubnetConfig {
-            cluster: self.cluster.map(ClusterKey::of).unwrap_or_default(),
+            cluster: self.cluster.map(ClusterId::of).unwrap_or_default(),
             priority: self.priority,
             description: rustix::system::uname().nodename().to_string_lossy().into(),
             joins: !self.join.is_empty(),

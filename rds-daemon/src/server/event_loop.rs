@@ -23,8 +23,8 @@ use super::operator::{LogControl, Operator};
 use super::reload::{Mailbox, Reloader};
 use super::resolver::Resolver;
 use super::state_dir::StateDir;
-use super::{Config, Error, RealNode, random_bytes};
-use crate::limits::{STOP_TURNS, STORE_BYTES};
+use super::{Config, Error, RealNode, processor, random_bytes};
+use crate::limits::{BUSY_POLL_PATIENCE, EVENT_INTERVAL, STOP_TURNS, STORE_BYTES, WATCH_TIME};
 use crate::node::NodeConfig;
 
 // Clients have the tokens from zero up.
@@ -62,6 +62,11 @@ pub struct Daemon {
     alarm_clock: AlarmClock,
     resolver: Resolver,
     spinner: Spinner,
+    busy_poll: bool,
+    cpu: Option<usize>,
+    /// When the last look for events ended.
+    waited_at: Time,
+    is_stopping: bool,
     stopper: Stopper,
     mailbox: Arc<Mailbox>,
     signals: Option<Signals>,
@@ -91,6 +96,7 @@ impl Daemon {
     /// Takes the address, the socket path and the state directory, and recovers what is stored there.
     pub fn start(config: &Config) -> Result<Self, Error> {
         config.check()?;
+        config.cpu.map(processor::try_pinning).transpose()?;
         let peers = config.peer_rules()?;
         let addrs: Vec<_> = config
             .addrs()
@@ -150,6 +156,10 @@ impl Daemon {
             alarm_clock,
             resolver,
             spinner: Spinner::default(),
+            busy_poll: config.busy_poll,
+            cpu: config.cpu,
+            waited_at: Time::ZERO,
+            is_stopping: false,
             stopper,
             mailbox,
             signals: None,
@@ -222,15 +232,11 @@ impl Daemon {
     pub fn run(mut self) -> Result<(), Error> {
         let lifeline =
             HeldLifeline::hold().map_err(|cause| Error::cannot("make the lifeline", cause))?;
-        let (mut timeout, mut worked_at) = (Some(Duration::ZERO), now());
-        while !self.wait(timeout)? {
-            let now = now();
-            let worked = self.turn(now, lifeline.as_fd());
-            if worked {
-                self.spinner
-                    .note_wait(now.as_nanos() - std::mem::replace(&mut worked_at, now).as_nanos());
-            }
-            timeout = self.rest(worked);
+        self.cpu.map(processor::pin_thread).transpose()?;
+        if self.busy_poll {
+            self.poll_busily(lifeline.as_fd())?;
+        } else {
+            self.serve(lifeline.as_fd())?;
         }
 
         // Clients send no more from here on. What they have sent is stored, in case they exit first.
@@ -250,7 +256,37 @@ impl Daemon {
         Ok(())
     }
 
-    /// Waits for events, notes them, and returns whether one says to stop.
+    /// Takes turns while there is work, yields for a moment, and then sleeps.
+    fn serve(&mut self, lifeline: BorrowedFd<'_>) -> Result<(), Error> {
+        let mut worked_at = now();
+        while !self.is_stopping {
+            let now = now();
+            let may_spin = self.spinner.may_spin(now.as_nanos());
+            let patience = may_spin.then(|| Duration::from_nanos(self.spinner.spin_nanos()));
+            self.node.set_patience(patience.unwrap_or_default());
+            let worked = self.turn(now, lifeline);
+            if worked {
+                self.spinner
+                    .note_wait(now.as_nanos() - std::mem::replace(&mut worked_at, now).as_nanos());
+            }
+            self.rest(worked)?;
+        }
+        Ok(())
+    }
+
+    /// Takes one turn after another, and never gives up the processor.
+    fn poll_busily(&mut self, lifeline: BorrowedFd<'_>) -> Result<(), Error> {
+        self.node.set_patience(BUSY_POLL_PATIENCE);
+        while !self.is_stopping {
+            let until = now() + WATCH_TIME;
+            let worked = self.turn(now(), lifeline);
+            let is_due = worked || self.clients.has_work() || self.captures.has_work();
+            while !self.look_for_input(now())? && !is_due && now() < until {}
+        }
+        Ok(())
+    }
+
+    /// Waits for events, notes them, and returns whether there were any.
     fn wait(&mut self, timeout: Option<Duration>) -> Result<bool, Error> {
         match self.poll.poll(&mut self.events, timeout) {
             Err(cause) if cause.kind() != ErrorKind::Interrupted => {
@@ -258,10 +294,10 @@ impl Daemon {
             }
             _ => {}
         }
-        let (mut stop, mut reloaded) = (false, None);
+        let mut reloaded = None;
         for event in &self.events {
             match event.token() {
-                STOP => stop = true,
+                STOP => self.is_stopping = true,
                 LISTENER => self.clients.accepting = true,
                 token if Network::owns(token) => self.network.on_ready(token, now, &mut self.hca),
                 ALARM => {}
@@ -276,7 +312,8 @@ impl Daemon {
         if let Some(config) = reloaded {
             self.reload(&config);
         }
-        Ok(stop)
+        self.waited_at = now();
+        Ok(!self.events.is_empty())
     }
 
     fn turn(&mut self, now: Time, lifeline: BorrowedFd<'_>) -> bool {
@@ -292,12 +329,6 @@ impl Daemon {
             captures: &mut self.captures,
         });
         self.claims.check_absentees(now, &mut self.node);
-        let may_spin = self.spinner.may_spin(now.as_nanos());
-        self.node.set_patience(Duration::from_nanos(if may_spin {
-            self.spinner.spin_nanos()
-        } else {
-            0
-        }));
         let worked = self.node.turn(now, &mut self.hca);
         self.clients.announce_binds(now, &mut self.node, lifeline);
         self.clients.pass_on(&mut self.node, &self.claims);
@@ -305,10 +336,13 @@ impl Daemon {
         worked
     }
 
-    /// Yields if the node is only watching for work, and returns how long the next wait may be.
-    fn rest(&mut self, worked: bool) -> Option<Duration> {
-        if worked || self.clients.has_work() || self.captures.has_work() {
-            return Some(Duration::ZERO);
+    /// Returns when the next turn is due.
+    fn rest(&mut self, worked: bool) -> Result<(), Error> {
+        if self.clients.has_work()
+            || self.captures.has_work()
+            || (worked && self.node.has_more_to_do(&self.hca))
+        {
+            return self.wait(Some(Duration::ZERO)).map(drop);
         }
         let now = now();
         let deadlines = [
@@ -316,10 +350,37 @@ impl Daemon {
             self.claims.next_deadline(),
             self.clients.next_deadline(),
         ];
-        let deadline = deadlines.into_iter().flatten().min()?;
-        if deadline <= now && self.spinner.may_spin(now.as_nanos()) {
-            self.spinner.yield_at(now.as_nanos());
+        let timeout = match deadlines.into_iter().flatten().min() {
+            Some(deadline) if deadline <= now && self.spinner.may_spin(now.as_nanos()) => {
+                return self.watch(now);
+            }
+            Some(deadline) => self.alarm_clock.timeout(now, deadline),
+            None => None,
+        };
+        self.wait(timeout).map(drop)
+    }
+
+    /// Yields until there is input, or for a short while. A turn that finds nothing would cost as
+    /// much as the yield, and whoever shares this processor would have to wait for it.
+    fn watch(&mut self, mut now: Time) -> Result<(), Error> {
+        let is_due = self.node.has_more_to_do(&self.hca);
+        let until = if is_due { now } else { now + WATCH_TIME };
+        loop {
+            now = Time::from_nanos(self.spinner.yield_at(now.as_nanos()));
+            if self.look_for_input(now)? || now >= until {
+                return Ok(());
+            }
         }
-        self.alarm_clock.timeout(now, deadline)
+    }
+
+    /// Returns at once whether anything has come. Rings and UDP ports are tried first, which spares
+    /// a datagram the wait for a system call.
+    fn look_for_input(&mut self, now: Time) -> Result<bool, Error> {
+        let has_input = self.node.has_ring_input()
+            || self.hca.udp().is_some_and(|udp| udp.look_for_packets(now));
+        if has_input && now - self.waited_at < EVENT_INTERVAL {
+            return Ok(true);
+        }
+        Ok(self.wait(Some(Duration::ZERO))? || has_input)
     }
 }

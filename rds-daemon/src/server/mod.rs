@@ -19,6 +19,7 @@ mod operator;
 mod peer_credentials;
 mod plain;
 mod premises;
+mod processor;
 mod reload;
 mod resolver;
 mod state_dir;

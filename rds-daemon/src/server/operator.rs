@@ -77,7 +77,7 @@ impl Operator {
     fn complete(&self, now: Time, hca: &RoutingHca, mut info: Info) -> Box<Info> {
         let keys = hca.keys().into_iter().flat_map(Keyring::keys);
         info.keys = keys.map(|key| key.id().0).collect();
-        info.uptime_secs = (now - self.started_at).as_secs();
+        info.uptime_seconds = (now - self.started_at).as_secs();
         info.cluster.clone_from(&self.cluster);
         info.buffers = hca.udp_buffer_bytes().map(|[receive, send]| SocketBuffers {
             receive_bytes: receive as u64,

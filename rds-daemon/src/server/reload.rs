@@ -95,6 +95,8 @@ fn fixed_settings_that_differ(old: &Config, new: &Config) -> Vec<&'static str> {
         cluster,
         priority,
         peers,
+        busy_poll,
+        cpu,
     } = new;
     let settings = [
         ("addr", new.addrs() == old.addrs()),
@@ -110,6 +112,8 @@ fn fixed_settings_that_differ(old: &Config, new: &Config) -> Vec<&'static str> {
         ("cluster", *cluster == old.cluster),
         ("priority", *priority == old.priority),
         ("peer", have_same_members(peers, &old.peers)),
+        ("busy-poll", *busy_poll == old.busy_poll),
+        ("cpu", *cpu == old.cpu),
     ];
     let differing = settings.into_iter().filter(|&(_, is_same)| !is_same);
     differing.map(|(name, _)| name).collect()

@@ -116,9 +116,7 @@ impl Sessions {
             return;
         }
         match self.open(host, destination.ip()) {
-            Ok(key) => push_live(&mut self.touch(key).stream.ready, id, |&flow| {
-                host.flows.get(flow).is_some()
-            }),
+            Ok(key) => self.touch(key).stream.enlist(id, &host.flows),
             Err(NoSession::TooMany) => host.turn_away(id, Fate::Refused(Refusal::TooManyPeers)),
             Err(NoSession::StoreFull) => self.postpone(host).runnable.push_back(id),
         }

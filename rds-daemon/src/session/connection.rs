@@ -56,6 +56,8 @@ pub(super) struct Connection {
     pub grants: Grants,
     pub control_frames: VecDeque<ControlFrame>,
     pub sweep_at: Option<Time>,
+    /// When to ask the master for another way to the peer, if the call is still unanswered.
+    pub unreached_at: Option<Time>,
     /// Whether the stream has moved on it, which shows that dialling was worth while.
     pub productive: bool,
     /// How many of this host's sockets the peer watches.
@@ -70,7 +72,7 @@ pub(super) type WatchChange = (SocketWatch, bool);
 impl Connection {
     pub fn new<M: StoreMemory, R: SharedMemory>(
         key: SessionKey,
-        host: &Host<M, R>,
+        host: &mut Host<M, R>,
         attempt: u64,
         dialled: bool,
     ) -> Self {
@@ -84,6 +86,7 @@ impl Connection {
             grants: Grants::new(key, greeting::allowance(host)),
             control_frames: VecDeque::new(),
             sweep_at: None,
+            unreached_at: None,
             productive: false,
             watch_count: 0,
             hello_sent: false,

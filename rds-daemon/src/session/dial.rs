@@ -18,6 +18,7 @@ use super::{Connection, Failure, SessionKey, Sessions};
 use crate::host::Host;
 use crate::limits::{
     FIRST_BACKOFF, MAX_BACKOFF, MAX_PEER_WATCHES, STALE_CALL_TIME, STEADY_CONNECTION_TIME,
+    UNREACHED_TIME,
 };
 use crate::log_limits::Cause;
 use crate::store::StoreMemory;
@@ -54,13 +55,12 @@ impl Sessions {
         {
             hca.learn_ports(&[peer, alternate]);
         }
-        // The master may know of another way, in case this one fails.
-        self.unreached.push(peer);
-        let path = hca.resolve_path(host.now, peer)?;
+        let path = (hca.resolve_path(host.now, peer)).inspect_err(|_| self.unreached.push(peer))?;
         let attempt = host.random.u64(..);
         let connection = session
             .connection
             .insert(Connection::new(key, host, attempt, true));
+        connection.unreached_at = Some(host.now + UNREACHED_TIME + self.call_line.delay());
         for role in [Role::Control, Role::Data] {
             let request = SessionRequest {
                 newest_version: VERSION,
@@ -215,6 +215,7 @@ impl Sessions {
             if role == Role::Data {
                 session.connections += 1;
                 host.counters.connections_opened += 1;
+                (self.call_line).note_answer(host.now, key, &mut host.timers);
             }
         }
     }

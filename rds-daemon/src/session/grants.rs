@@ -31,6 +31,8 @@ struct Lane {
     window: u64,
     granted_at: Time,
     in_line: bool,
+    /// It has needed more than its allowance, and so counts among those that share its port's room.
+    is_sharer: bool,
 }
 
 /// How a lane's turn in its port's line went.
@@ -85,9 +87,9 @@ impl Grants {
             window: ALLOWANCE_BYTES,
             granted_at: host.now,
             in_line: false,
+            is_sharer: false,
         };
         self.by_port.insert(port, lane);
-        host.ports.entry(port).lanes += 1;
         Ok(())
     }
 
@@ -97,7 +99,7 @@ impl Grants {
             return;
         };
         let entry = host.ports.entry(port);
-        entry.lanes -= 1;
+        entry.lanes -= u64::from(lane.is_sharer);
         if lane.in_line {
             entry
                 .waiting
@@ -153,15 +155,12 @@ impl Grants {
     }
 
     fn join_line<M: StoreMemory, R: SharedMemory>(&mut self, host: &mut Host<M, R>, port: u16) {
-        if self
-            .by_port
-            .get_mut(&port)
-            .is_some_and(|lane| !std::mem::replace(&mut lane.in_line, true))
+        if let Some(lane) = self.by_port.get_mut(&port)
+            && !std::mem::replace(&mut lane.in_line, true)
         {
-            host.ports
-                .entry(port)
-                .waiting
-                .push_back(Waiter::Lane(self.session));
+            let entry = host.ports.entry(port);
+            entry.lanes += u64::from(!std::mem::replace(&mut lane.is_sharer, true));
+            entry.waiting.push_back(Waiter::Lane(self.session));
             host.ports.mark_due(port);
         }
     }

@@ -22,7 +22,7 @@ pub(super) struct Resumption {
 
 /// The credit that a new connection's lanes start with. Were it given while a port is full, a peer
 /// that kept reconnecting could grow that port's queue without end.
-pub(super) fn allowance<M: StoreMemory, R: SharedMemory>(host: &Host<M, R>) -> u64 {
+pub(super) fn allowance<M: StoreMemory, R: SharedMemory>(host: &mut Host<M, R>) -> u64 {
     if host.has_full_port() {
         0
     } else {

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 use rds_proto::session::DataFrame;
 
 use crate::host::{FlowId, Flows, push_live};
+use crate::limits::KEPT_LANES;
 
 #[derive(Debug)]
 struct Lane {
@@ -123,13 +124,14 @@ impl Lanes {
     /// a later sweep may find more.
     ///
     /// A lane must first have its allowance back. Otherwise closing and opening it again would feed
-    /// a full port for ever.
+    /// a full port for ever. That takes six packets, so a few lanes that hold none of the peer's room
+    /// are left open.
     pub fn sweep(&mut self, busy: Option<u16>, frames: &mut VecDeque<DataFrame>) -> bool {
-        let mut again = false;
+        let (mut again, are_few) = (false, self.by_port.len() <= KEPT_LANES);
         self.by_port.retain(|&port, lane| {
             if std::mem::take(&mut lane.used) || busy == Some(port) {
                 again = true;
-            } else if lane.blocked.is_empty() {
+            } else if lane.blocked.is_empty() && !(are_few && lane.limit == self.allowance) {
                 if lane.limit - lane.spent >= self.allowance {
                     frames.push_back(DataFrame::CloseLane { port });
                     return false;

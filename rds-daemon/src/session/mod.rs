@@ -7,6 +7,7 @@ mod agenda;
 mod connection;
 mod dial;
 mod failure;
+mod first_calls;
 mod grants;
 mod greeting;
 mod inbound;
@@ -25,6 +26,7 @@ use rds_ib::Time;
 use self::connection::Connection;
 pub use self::dial::is_another_host;
 use self::failure::Failure;
+use self::first_calls::FirstCall;
 pub use self::liveness::{Liveness, Verdict};
 use self::loose_ends::LooseEnds;
 use self::stream::Stream;
@@ -42,6 +44,7 @@ struct Session {
     liveness: Liveness,
     /// When the first channel of the latest connection came up.
     connected_at: Time,
+    first_call: FirstCall,
     redial_at: Time,
     backoff: Duration,
     /// `redial_at` was put off for the peer's own call, which happens once between our calls.

@@ -140,7 +140,7 @@ impl Outbound {
                 let len = current.left.min(out.room());
                 host.store
                     .read(&flow.saved.queue, &mut current.cursor, out.claim(len));
-                // A deep queue has left the cache. The next packet's bytes load while this one is summed.
+                // A deep queue has left the cache. So the next packet's bytes are sent for now.
                 host.store.prefetch(&flow.saved.queue, current.cursor, len);
                 current.left -= len;
                 if current.left > 0 {
@@ -263,6 +263,7 @@ impl Outbound {
             if flow.in_line {
                 stream.ready.push_back(id);
             }
+            stream.last_served = Some(id);
             stream.log(&mut host.store, &run);
             host.store.seek(
                 &stream.saved.log,

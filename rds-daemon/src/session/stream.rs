@@ -9,7 +9,7 @@ use rds_proto::session::{RunHeader, RunKind, run_span};
 use rds_sock::shared::SharedMemory;
 
 use super::Failure;
-use crate::host::{FlowId, Host};
+use crate::host::{FlowId, Flows, Host, push_live};
 use crate::limits::{MAX_UNACKED_BYTES, MAX_UNACKED_RUNS};
 use crate::store::saved::{LoggedRefusal, LoggedRun, Mark, Saved, SavedPartial, SavedSession};
 use crate::store::{Claim, Cursor, RecordId, Store, StoreFull, StoreMemory};
@@ -33,6 +33,8 @@ pub(super) struct Stream {
     committed: Option<SavedSession>,
     /// Flows that take turns to send a run.
     pub ready: VecDeque<FlowId>,
+    /// The flow of the latest run.
+    pub last_served: Option<FlowId>,
     /// By source port and destination port.
     pub partials: BTreeMap<(u16, u16), Partial>,
 }
@@ -44,12 +46,20 @@ impl Stream {
             saved,
             committed: None,
             ready: VecDeque::new(),
+            last_served: None,
             partials: BTreeMap::new(),
         }
     }
 
     pub fn peer(&self) -> IpAddr {
         self.saved.peer
+    }
+
+    /// Puts a flow at the end of the line, but ahead of one whose run has only just been cut.
+    pub fn enlist(&mut self, id: FlowId, flows: &Flows) {
+        let served = (self.ready).pop_back_if(|last| Some(*last) == self.last_served);
+        push_live(&mut self.ready, id, |&flow| flows.get(flow).is_some());
+        self.ready.extend(served);
     }
 
     pub fn save(&mut self, store: &mut Store<impl StoreMemory>) {

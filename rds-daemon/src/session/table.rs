@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 use rds_ib::{ChannelId, Hca, LogLimit, PeerRules, Time};
-use rds_proto::cluster::ClusterKey;
+use rds_proto::cluster::ClusterId;
 use rds_proto::limits::transport::REFUSAL_LOG_INTERVAL;
 use rds_proto::local::{SessionInfo, SessionState};
 use rds_proto::session::SocketWatch;
@@ -16,6 +16,7 @@ use slab::Slab;
 
 use super::connection::WatchChange;
 use super::dial::ChannelUse;
+use super::first_calls::CallLine;
 use super::liveness::{Liveness, Verdict};
 use super::stream::Partial;
 use super::{Failure, Session, SessionKey, Stream};
@@ -51,16 +52,17 @@ pub struct Sessions {
     pub(super) postponed: Agenda,
     pub(super) postponed_at: Option<Time>,
     pub(super) down_after: Duration,
-    pub(super) cluster: ClusterKey,
+    pub(super) cluster: ClusterId,
     pub(super) refusal_log: LogLimit,
-    /// The peers that were called this turn.
+    pub(super) call_line: CallLine,
+    /// The peers that this turn found hard to reach.
     pub(super) unreached: Vec<IpAddr>,
     /// When this process last went on after a pause. Silence before then is not the peers' fault.
     pub awake_since: Time,
 }
 
 impl Sessions {
-    pub fn new(down_after: Duration, cluster: ClusterKey) -> Self {
+    pub fn new(down_after: Duration, cluster: ClusterId) -> Self {
         Self {
             table: Slab::new(),
             by_peer: HashMap::default(),
@@ -74,6 +76,7 @@ impl Sessions {
             down_after,
             cluster,
             refusal_log: LogLimit::new(1, REFUSAL_LOG_INTERVAL),
+            call_line: CallLine::default(),
             unreached: Vec::new(),
             awake_since: Time::ZERO,
         }
@@ -162,6 +165,7 @@ impl Sessions {
             connection: None,
             liveness: Liveness::default(),
             connected_at: Time::ZERO,
+            first_call: Default::default(),
             redial_at: Time::ZERO,
             backoff: FIRST_BACKOFF,
             deferred: false,
@@ -203,6 +207,7 @@ impl Sessions {
         host.counters.sessions_evicted += 1;
         self.by_peer.remove(&session.stream.peer());
         self.due.retain(|&due| due != key);
+        self.call_line.forget(key);
         Some(())
     }
 

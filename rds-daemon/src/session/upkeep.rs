@@ -86,11 +86,15 @@ impl Sessions {
             _ => {}
         }
         if session.connection.is_none() && wanted {
-            if now >= session.redial_at {
-                session.deferred = false;
+            if now < session.redial_at {
+                wake_by(session.redial_at);
+            } else if self.may_call(host, key) {
+                self.table[key.0].deferred = false;
                 self.dial(host, hca, key)?;
             } else {
-                wake_by(session.redial_at);
+                // Whatever the reason for the call was, it must last until its turn.
+                self.table[key.0].announcing = true;
+                return Ok(None);
             }
         }
 
@@ -98,13 +102,16 @@ impl Sessions {
             stream,
             connection,
             liveness,
+            first_call,
             ..
         } = &mut self.table[key.0];
+        let blameless_until =
+            (first_call.answerable_since(now, connection.is_some())).max(self.awake_since);
         let check = match (needed_since, &connection) {
             (Some(since), _) => Some(liveness.check(
                 host,
                 stream.peer(),
-                since.max(self.awake_since),
+                since.max(blameless_until),
                 self.down_after,
             )),
             (None, Some(connection))
@@ -125,6 +132,12 @@ impl Sessions {
                 return Err(Failure::SetupTimeout);
             }
             wake_by(deadline);
+            if connection.is_ringing() {
+                if connection.unreached_at.take_if(|at| *at <= now).is_some() {
+                    self.unreached.push(stream.peer());
+                }
+                connection.unreached_at.inspect(|&at| wake_by(at));
+            }
         } else if check.is_some_and(|check| check.probe) && connection.control_frames.is_empty() {
             connection.control_frames.push_back(ControlFrame::Probe);
         }

@@ -141,6 +141,13 @@ impl<M: StoreMemory> Store<M> {
         Some(self.memory.bytes_mut(start..start + len))
     }
 
+    /// Lends `fill` the rest of the last chunk, and appends as many of its bytes as that returns.
+    #[inline(always)]
+    pub fn append_to_slack(&mut self, queue: &mut Queue, fill: impl FnOnce(&mut [u8]) -> usize) {
+        let slack = self.piece(queue.last_chunk, queue.end, queue.slack() as usize);
+        queue.end += fill(self.memory.bytes_mut(slack)) as u64;
+    }
+
     pub fn append(&mut self, queue: &mut Queue, bytes: &[u8]) {
         self.append_with(queue, bytes.len(), |done, piece| {
             piece.copy_from_slice(&bytes[done..][..piece.len()])

@@ -35,6 +35,13 @@ impl Retry {
         }
     }
 
+    /// Puts the next try off, at no cost in patience.
+    #[must_use]
+    pub fn with_slack(mut self, slack: Duration) -> Self {
+        self.due_at = self.due_at + slack;
+        self
+    }
+
     /// Moves on to the next try. Returns false if there is none.
     pub fn advance(&mut self, now: Time) -> bool {
         self.waited += self.interval;

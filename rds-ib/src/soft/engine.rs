@@ -177,9 +177,10 @@ impl Engine {
             }
             return true;
         }
-        let Some(id) = self.channels.take_expired(now) else {
+        let Some((due_at, id)) = self.channels.take_expired(now) else {
             return self.run_lookup_timer(now);
         };
+        self.resources.lateness.on_timer(now, due_at);
         match self.channels[id].queue_pair() {
             Some(queue_pair) => {
                 match queue_pair.handle_timeout(now, &mut self.resources.counters) {

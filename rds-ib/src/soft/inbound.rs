@@ -42,7 +42,7 @@ impl Engine {
     }
 
     /// Handles a SEND or an acknowledgement. With a key, it has been opened.
-    #[inline]
+    #[inline(always)]
     pub(super) fn on_parsed(
         &mut self,
         now: Time,
@@ -95,7 +95,7 @@ impl Engine {
     }
 
     /// Returns the channel if the packet's message is its next in order.
-    #[inline]
+    #[inline(always)]
     fn on_connected(
         &mut self,
         now: Time,

@@ -6,6 +6,7 @@ mod counters;
 mod engine;
 mod inbound;
 mod keyed;
+mod lateness;
 mod migration;
 mod outbox;
 mod paths;
@@ -23,6 +24,7 @@ use rds_proto::local::PathEnds;
 use self::channel::State;
 use self::counters::{Counters, DropReason};
 use self::engine::{Completion, Engine};
+use self::lateness::Lateness;
 use self::migration::Order;
 use self::outbox::Outbox;
 use self::paths::{Path, PathCache, Way};
@@ -47,6 +49,7 @@ struct Resources {
     outbox: Outbox,
     counters: Counters,
     tap: Tap,
+    lateness: Lateness,
 }
 
 impl Resources {
@@ -103,6 +106,7 @@ impl<L: Link> SoftHca<L> {
             outbox: Outbox::new(link.max_train_packets(), locals.len() > 1),
             counters: Counters::default(),
             tap: Tap::default(),
+            lateness: Lateness::default(),
         };
         Self {
             link,
@@ -149,6 +153,33 @@ impl<L: Link> SoftHca<L> {
     /// Says whether a port's link works. Channels leave one that is down without waiting for silence.
     pub fn set_port_up(&mut self, now: Time, port: usize, up: bool) {
         self.engine.set_port_up(now, port, up);
+    }
+
+    /// Reads the link without waiting to be told that it is readable, and returns whether the next
+    /// turn has packets. That spares a loop that is spinning anyway one system call.
+    pub fn look_for_packets(&mut self, now: Time) -> bool {
+        if !self.batch_in_use {
+            self.link.assume_readable();
+            self.receive(now);
+            self.batch_in_use = self.cursor.arrival < self.cursor.arrivals;
+        }
+        self.batch_in_use
+    }
+
+    fn receive(&mut self, now: Time) {
+        if self.link.is_readable() && self.receive_at <= now {
+            let counters = &mut self.engine.resources.counters;
+            counters.receive_calls += 1;
+            let arrivals = self.link.receive().unwrap_or_else(|_| {
+                counters.receive_errors += 1;
+                self.receive_at = now + RECEIVE_RETRY;
+                0
+            });
+            self.cursor = Cursor {
+                arrivals,
+                ..Cursor::default()
+            };
+        }
     }
 
     /// Refills the completion queue, which is empty. Timers run after the packets, so that what
@@ -331,19 +362,7 @@ impl<L: Link> Hca for SoftHca<L> {
         if self.batch_in_use {
             return;
         }
-        if self.link.is_readable() && self.receive_at <= now {
-            let counters = &mut self.engine.resources.counters;
-            counters.receive_calls += 1;
-            let arrivals = self.link.receive().unwrap_or_else(|_| {
-                counters.receive_errors += 1;
-                self.receive_at = now + RECEIVE_RETRY;
-                0
-            });
-            self.cursor = Cursor {
-                arrivals,
-                ..Cursor::default()
-            };
-        }
+        self.receive(now);
         self.batch_in_use = true;
         self.work(now);
     }

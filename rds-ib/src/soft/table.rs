@@ -245,6 +245,8 @@ impl ChannelTable {
             && channel.timer.is_none_or(|timer| deadline < timer)
         {
             self.disarm(id);
+            // One in the past would count as lateness.
+            let deadline = deadline.max(now);
             self[id].timer = Some(deadline);
             self.timers.insert((deadline, id));
         }
@@ -260,10 +262,11 @@ impl ChannelTable {
         self.timers.first().map(|&(timer, _)| timer)
     }
 
-    pub fn take_expired(&mut self, now: Time) -> Option<ChannelId> {
-        let &(_, id) = self.timers.first().filter(|(timer, _)| *timer <= now)?;
+    /// A channel whose timer has come, and the time that it was set for.
+    pub fn take_expired(&mut self, now: Time) -> Option<(Time, ChannelId)> {
+        let &(at, id) = self.timers.first().filter(|(timer, _)| *timer <= now)?;
         self.disarm(id);
-        Some(id)
+        Some((at, id))
     }
 
     pub fn visit_gauges(&self, visit: &mut dyn FnMut(&'static str, u64)) {

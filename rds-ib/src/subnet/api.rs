@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use rds_proto::cluster::{ClusterKey, Listing, Mgid, Name};
+use rds_proto::cluster::{ClusterId, Listing, Mgid, Name};
 pub use rds_proto::mad::sa::Trap as Notice;
 
 /// What a node is, and how it takes part.
@@ -12,7 +12,7 @@ pub use rds_proto::mad::sa::Trap as Notice;
 pub struct SubnetConfig {
     /// The node's addresses, its identity first. There must be one.
     pub ports: Vec<IpAddr>,
-    pub cluster: ClusterKey,
+    pub cluster: ClusterId,
     /// From 0 to 15. The highest becomes master.
     pub priority: u8,
     /// The host's name, for people. It is cut at 63 bytes.
@@ -30,7 +30,7 @@ impl SubnetConfig {
     pub fn new(ports: Vec<IpAddr>, seed: u64) -> Self {
         Self {
             ports,
-            cluster: ClusterKey::default(),
+            cluster: ClusterId::default(),
             priority: 0,
             description: String::new(),
             joins: false,

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use rds_proto::cluster::ClusterKey;
+use rds_proto::cluster::ClusterId;
 use rds_proto::codec::Field;
 
 use crate::{CloseReason, KeyFault, PrivateData};
@@ -14,12 +14,12 @@ rds_proto::field_struct! {
     #[derive(Clone, Copy, Debug)]
     pub struct Greeting {
         version: u8,
-        cluster: ClusterKey,
+        cluster: ClusterId,
     }
 }
 
 impl Greeting {
-    pub fn new(cluster: ClusterKey) -> Self {
+    pub fn new(cluster: ClusterId) -> Self {
         Self {
             version: VERSION,
             cluster,

@@ -24,6 +24,7 @@ pub struct Link {
     pub remote: IpAddr,
     pub origin: Origin,
     pub heard_at: Time,
+    pub polled_at: Time,
     pub assembler: Assembler,
     pub is_established: bool,
     /// Established, and not blocked.
@@ -49,6 +50,7 @@ impl Links {
             remote,
             origin,
             heard_at: now,
+            polled_at: Time::ZERO,
             assembler: Assembler::new(match origin {
                 Origin::Dialled => MAX_REPLY_BYTES,
                 Origin::Accepted => MAX_REQUEST_BYTES,

@@ -3,7 +3,7 @@
 use std::array;
 use std::net::{IpAddr, Ipv6Addr};
 
-use rds_proto::cluster::{ClusterKey, MAX_PORTS};
+use rds_proto::cluster::{ClusterId, MAX_PORTS};
 use rds_proto::codec::{DecodeError, Field, Reader, Writer};
 
 use super::limits::MAX_REMEMBERED;
@@ -15,14 +15,14 @@ const NOBODY: IpAddr = IpAddr::V6(Ipv6Addr::UNSPECIFIED);
 /// It is ignored by a node of another cluster, or with another identity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Memory {
-    cluster: ClusterKey,
+    cluster: ClusterId,
     identity: IpAddr,
     lids: [u16; MAX_PORTS],
     contacts: [IpAddr; MAX_REMEMBERED],
 }
 
 impl Memory {
-    pub(super) fn new(cluster: ClusterKey, node: &Node, contacts: &[IpAddr]) -> Self {
+    pub(super) fn new(cluster: ClusterId, node: &Node, contacts: &[IpAddr]) -> Self {
         Self {
             cluster,
             identity: node.addr(),
@@ -32,7 +32,7 @@ impl Memory {
     }
 
     /// Gives `node` its LIDs, and returns the contacts.
-    pub(super) fn restore(self, cluster: ClusterKey, node: &mut Node) -> Vec<IpAddr> {
+    pub(super) fn restore(self, cluster: ClusterId, node: &mut Node) -> Vec<IpAddr> {
         if (self.cluster, self.identity) != (cluster, node.addr()) {
             return Vec::new();
         }
@@ -48,7 +48,7 @@ impl Memory {
 
 impl Field for Memory {
     const BYTES: usize =
-        ClusterKey::BYTES + MAX_PORTS * u16::BYTES + (1 + MAX_REMEMBERED) * IpAddr::BYTES;
+        ClusterId::BYTES + MAX_PORTS * u16::BYTES + (1 + MAX_REMEMBERED) * IpAddr::BYTES;
 
     fn put(&self, writer: &mut Writer<'_>) {
         writer.put(&self.cluster);

@@ -22,7 +22,7 @@ pub(crate) mod wire;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
-use rds_proto::cluster::{ClusterKey, Group, MAX_PORTS, Mgid, Name, Query};
+use rds_proto::cluster::{ClusterId, Group, MAX_PORTS, Mgid, Name, Query};
 pub use rds_proto::limits::subnet as limits;
 use rds_proto::mad::sa::NodeRecord;
 
@@ -64,7 +64,7 @@ struct Counters {
 /// [`turn`](Self::turn), since whatever else the master has of this node is then dropped.
 #[derive(Debug)]
 pub struct Subnet {
-    cluster: ClusterKey,
+    cluster: ClusterId,
     greeting: Greeting,
     timing: Timing,
     mlids: RangeInclusive<u16>,

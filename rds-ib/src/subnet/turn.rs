@@ -7,7 +7,7 @@ use rds_proto::mad::sa::SmInfoRecord;
 use super::election::{Role, Search};
 use super::greeting::Failure;
 use super::limits::{MAX_STANDBYS, SEARCH_DIALS, SWEEP_DIALS};
-use super::links::Origin;
+use super::links::{Link, Origin};
 use super::wire::Message;
 use super::{Subnet, SubnetEvent};
 use crate::{Hca, Time};
@@ -166,11 +166,17 @@ impl Subnet {
             others,
             ..self.sm_info()
         });
-        for channel in self
-            .links
-            .select(|link| link.origin == Origin::Dialled && link.is_established)
+        // A master that is behind would only fall further behind if it were asked again.
+        let is_due = |link: &Link| {
+            link.heard_at >= link.polled_at || now - link.polled_at >= self.timing.beats(3)
+        };
+        for channel in (self.links)
+            .select(|link| link.origin == Origin::Dialled && link.is_established && is_due(link))
         {
             self.send(channel, &poll);
+            if let Some(link) = self.links.get_mut(channel) {
+                link.polled_at = now;
+            }
         }
         if let Role::Master(master) = &mut self.role {
             master.directory.beat(now);

@@ -1,7 +1,7 @@
 //! Joining, and who is master.
 
 use rds_ib::subnet::{Notice, SubnetEvent};
-use rds_proto::cluster::{ClusterKey, NodeRole};
+use rds_proto::cluster::{ClusterId, NodeRole};
 use rds_proto::mad::{CmBody, CmMessage};
 use rds_proto::roce::Packet;
 
@@ -300,7 +300,7 @@ fn an_asymmetric_partition_settles() {
 #[test]
 fn another_cluster_is_refused_and_the_reason_given() {
     let mut cluster = Cluster::new(2, &[0]);
-    cluster[1].config.cluster = ClusterKey::of(name("other"));
+    cluster[1].config.cluster = ClusterId::of(name("other"));
     cluster.start_all();
     cluster.run_for(ms(10_000));
     assert_eq!(cluster[1].master(), None);
@@ -318,7 +318,7 @@ fn another_cluster_is_refused_and_the_reason_given() {
 fn memory_of_another_cluster_is_ignored() {
     let mut cluster = Cluster::formed(2);
     cluster.kill(1);
-    (cluster[1].config.cluster, cluster[1].seeds) = (ClusterKey::of(name("other")), Vec::new());
+    (cluster[1].config.cluster, cluster[1].seeds) = (ClusterId::of(name("other")), Vec::new());
     cluster.start(1);
     cluster.run_for(ms(1));
     assert!(cluster.serves(1, [1]));

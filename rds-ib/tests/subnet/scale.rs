@@ -123,3 +123,14 @@ fn one_node_can_take_every_mlid_and_register_them_all_again() {
     assert!(cluster.run_until_master(1) < ms(2_000));
     assert_eq!(cluster.groups(1), before);
 }
+
+#[test]
+fn a_master_that_has_not_answered_is_polled_less_often() {
+    let mut cluster = Cluster::formed(2);
+    let master = crate::cluster::index(cluster[0].master().unwrap());
+    cluster.run_for(ms(3_000));
+    let before = cluster[master].counter("subnet_mads_received");
+    cluster.filter(move |from, _, _| from != master);
+    cluster.run_for(ms(1_000));
+    assert_eq!(cluster[master].counter("subnet_mads_received") - before, 2);
+}

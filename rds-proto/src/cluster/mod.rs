@@ -8,7 +8,7 @@ pub use group::{Group, Mgid};
 pub use listing::{
     GroupInfo, Listing, NodeInfo, NodeRole, PathEntry, PortInfo, Query, ServiceInfo,
 };
-pub use name::{ClusterKey, Name, NameError};
+pub use name::{ClusterId, Name, NameError};
 
 /// How many addresses one node may have.
 pub const MAX_PORTS: usize = 4;

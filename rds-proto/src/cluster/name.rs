@@ -131,12 +131,12 @@ field_struct! {
     /// Stands for a cluster's name on the wire. It is no secret. The default, zero, is the cluster
     /// without a name.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct ClusterKey {
+    pub struct ClusterId {
         pub bits: u64,
     }
 }
 
-impl ClusterKey {
+impl ClusterId {
     pub fn of(name: Name) -> Self {
         Self {
             bits: (name.digest() >> 64) as u64,

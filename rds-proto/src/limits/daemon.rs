@@ -125,6 +125,11 @@ pub const EPHEMERAL_PORTS: RangeInclusive<u16> = 32_768..=65_535;
 /// What one socket may move from its ring, or to it, in one turn.
 pub const TURN_BYTES: u64 = 256 * KIB;
 
+/// One with many destinations may move this much for each, up to the maximum, since it takes as much
+/// to fill a batch of packets.
+pub const FLOW_TURN_BYTES: u64 = 64 * KIB;
+pub const MAX_TURN_BYTES: u64 = MIB;
+
 /// What a session may have transmitted and not yet acknowledged, in bytes and in runs.
 pub const MAX_UNACKED_BYTES: u64 = 32 * MIB;
 pub const MAX_UNACKED_RUNS: u64 = 65_536;
@@ -144,6 +149,9 @@ pub const BUSY_LANE_TIME: Duration = Duration::from_millis(50);
 
 /// A lane that carried nothing for between one and two of these hands its credit back.
 pub const IDLE_LANE_TIME: Duration = Duration::from_secs(1);
+
+/// One that was never granted any stays open, while its connection has no more than this many.
+pub const KEPT_LANES: usize = 8;
 
 /// With this much credit out for one port, large datagrams for it wait for some to be used.
 pub const MAX_PORT_CREDIT_BYTES: u64 = 32 * MIB;
@@ -171,6 +179,28 @@ pub const PAUSE_TIME: Duration = Duration::from_millis(200);
 /// The first and the longest wait before dialling again. Each is shortened at random by up to half.
 pub const FIRST_BACKOFF: Duration = Duration::from_millis(4);
 pub const MAX_BACKOFF: Duration = Duration::from_millis(400);
+
+/// First calls to peers: a burst, then one for each interval.
+pub const CALL_BURST: u32 = 4;
+pub const CALL_INTERVAL: Duration = Duration::from_micros(250);
+
+/// The interval grows, up to the maximum, to the lesser of these multiples: of how late the daemon's
+/// own timer was, beyond what an idle host's may be, and of how long the last call took.
+pub const CALL_LATENESS_FACTOR: u32 = 64;
+pub const CALL_TIME_FACTOR: u32 = 16;
+pub const PUNCTUAL_CALL_LATENESS: Duration = Duration::from_micros(250);
+pub const MAX_CALL_INTERVAL: Duration = Duration::from_millis(500);
+
+/// The master is asked for another way to a peer that leaves a call unanswered for this long.
+pub const UNREACHED_TIME: Duration = Duration::from_millis(100);
+
+/// How long an idle socket's rings are watched in busy-poll mode.
+pub const BUSY_POLL_PATIENCE: Duration = Duration::from_millis(100);
+
+/// While the loop watches rings and UDP ports: the longest time between turns, and how long their
+/// input may keep it from looking for other events.
+pub const WATCH_TIME: Duration = Duration::from_micros(25);
+pub const EVENT_INTERVAL: Duration = Duration::from_micros(100);
 
 /// A connection that lasted this long makes the next wait the shortest again.
 pub const STEADY_CONNECTION_TIME: Duration = Duration::from_secs(1);

@@ -56,6 +56,11 @@ pub const REFUSAL_LOG_INTERVAL: Duration = Duration::from_secs(10);
 /// A sender gives up after this much silence, and no fewer probes.
 pub const MAX_SILENCE: Duration = Duration::from_secs(3);
 pub const MIN_PROBES: u32 = 8;
+/// Repeats and probes wait longer by this many times what timers are late on average, beyond what
+/// an idle host's may be, and up to the maximum.
+pub const SLACK_FACTOR: u32 = 16;
+pub const PUNCTUAL_LATENESS: Duration = Duration::from_millis(1);
+pub const MAX_SLACK: Duration = Duration::from_millis(500);
 /// A receiver gives up on a gap after this much silence, long after its sender would have.
 pub const MAX_GAP_SILENCE: Duration = Duration::from_secs(10);
 /// An acknowledgement waits this long for data to ride on, or until this many packets are owed one.

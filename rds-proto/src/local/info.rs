@@ -14,7 +14,7 @@ pub struct Info {
     pub version: String,
     pub incarnation: u64,
     /// Of this process.
-    pub uptime_secs: u64,
+    pub uptime_seconds: u64,
     pub cluster: Option<String>,
     /// The master that serves it, or else why none does.
     pub master: Option<IpAddr>,

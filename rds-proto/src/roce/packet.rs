@@ -32,7 +32,7 @@ pub enum Packet<'a> {
 }
 
 impl<'a> Packet<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, ParseError> {
         let (bth, rest) = split(bytes)?;
         match bth.opcode {

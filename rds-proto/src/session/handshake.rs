@@ -1,6 +1,6 @@
 //! The private data of a session's connection requests and rejections, and of service lookups.
 
-use crate::cluster::{ClusterKey, Name};
+use crate::cluster::{ClusterId, Name};
 use crate::datagram::SocketId;
 use crate::{field_enum, field_struct};
 
@@ -28,7 +28,7 @@ field_struct! {
         pub role: Role,
         /// Random, and the same on the two channels that belong together.
         pub attempt: u64,
-        pub cluster: ClusterKey,
+        pub cluster: ClusterId,
     }
 }
 
@@ -42,8 +42,8 @@ field_enum! {
         Crossed = 2,
         #[error("the peer could not read the request")]
         Malformed = 3,
-#[error("the peer belongs to a cluster of another name")]
-OtherCluster = 4,
+        #[error("the peer belongs to a cluster of another name")]
+        OtherCluster = 4,
     }
 }
 
@@ -53,7 +53,7 @@ field_struct! {
     pub struct ServiceInquiry {
         /// The newest session version that the sender speaks. Later ones only add fields.
         pub version: u8,
-        pub cluster: ClusterKey,
+        pub cluster: ClusterId,
         pub name: Name,
     }
 }

@@ -1,7 +1,7 @@
 //! A trial: one short-lived channel that shows whether a session would work, and touches none.
 
 use super::VERSION;
-use crate::cluster::ClusterKey;
+use crate::cluster::ClusterId;
 use crate::codec::Field;
 use crate::field_struct;
 
@@ -16,12 +16,12 @@ field_struct! {
         oldest_version: u8,
         role: u8,
         unused: u64,
-        pub cluster: ClusterKey,
+        pub cluster: ClusterId,
     }
 }
 
 impl TrialRequest {
-    pub fn new(cluster: ClusterKey) -> Self {
+    pub fn new(cluster: ClusterId) -> Self {
         Self {
             newest_version: VERSION,
             oldest_version: VERSION,

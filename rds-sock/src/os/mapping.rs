@@ -144,6 +144,16 @@ impl SharedMemory for Mapping {
         bytes
     }
 
+    #[cfg(target_arch = "x86_64")]
+    #[inline]
+    fn prepare_write(&self, offset: usize) {
+        let line = self.0.as_ptr().wrapping_add(offset);
+        // SAFETY: a prefetch accesses nothing, and the few processors without this one ignore it.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, preserves_flags, readonly))
+        };
+    }
+
     fn let_go(&self) {
         // SAFETY: the mapping is shared, so the file keeps every byte, and the next access finds it
         // again. If it fails, the pages merely stay.

@@ -33,6 +33,10 @@ pub trait SharedMemory {
         bytes
     }
 
+    /// Hints that the bytes at `offset` will soon be written. Any offset will do.
+    #[inline]
+    fn prepare_write(&self, _offset: usize) {}
+
     /// Gives the whole pages within `range` back to the system. They read as zeros afterwards.
     fn discard(&self, range: Range<usize>);
 

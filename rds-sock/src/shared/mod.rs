@@ -14,5 +14,5 @@ pub use crate::destination::check_host;
 pub use memory::{HeapMemory, SharedMemory, Word};
 pub use receiver::{Datagram, Input, Receiver};
 pub use ring::{Consumer, Producer, Record, Reservation, RingError, RingLayout, Threshold};
-pub use sender::{FlushMark, Permit, SendBlock, Sender};
+pub use sender::{FlushMark, Permit, RouteKey, SendBlock, Sender};
 pub use wake::SleepFlag;

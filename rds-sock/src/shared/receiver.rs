@@ -82,18 +82,19 @@ impl Receiver {
         let Some((input, record)) = &mut self.next else {
             return;
         };
-        let record = *record;
         if let Input::Datagram(datagram) = input {
             self.read_datagrams += 1;
             memory.store(layout::READ_DATAGRAMS, self.read_datagrams, Relaxed);
-            if let Some(found) = payload_at(memory, record, datagram.offset + datagram.len) {
+            if let Some(found) = payload_at(memory, *record, datagram.offset + datagram.len) {
                 (datagram.offset, datagram.len) = found;
                 return;
             }
         }
+        let record = *record;
         self.release(memory, record);
     }
 
+    #[inline(never)]
     fn release(&mut self, memory: &impl SharedMemory, record: Record) {
         self.next = None;
         self.read_bytes += RECORD_OVERHEAD + record.body_bytes as u64;
@@ -102,6 +103,7 @@ impl Receiver {
         self.must_ring |= self.ring.release(memory);
     }
 
+    #[inline(never)]
     fn open_record(&mut self, memory: &impl SharedMemory) -> Result<(), RingError> {
         while let Some(record) = self.ring.peek(memory)? {
             let input = match record.tag {

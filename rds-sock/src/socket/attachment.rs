@@ -365,7 +365,7 @@ impl RdsSocket {
             },
             Ok(Reply::Denied(Denial::Exhausted(_))) => return None,
             Ok(Reply::Denied(denial)) => Ending::Incompatible(denial.to_string()),
-            Ok(_) => Ending::Incompatible("it answered another question".into()),
+            Ok(_) => Ending::Incompatible(crate::daemon_client::WRONG_ANSWER.into()),
             Err(Error::Protocol(why)) => Ending::Incompatible(why),
             Err(_) => return None,
         };

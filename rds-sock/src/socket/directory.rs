@@ -269,7 +269,7 @@ impl RdsSocket {
                     holding: Holding::Membership { group },
                 },
             ) => Error::NoFreeMlid(group),
-            _ => Error::Protocol("it answered another question".into()),
+            _ => crate::daemon_client::wrong_answer(),
         }
     }
 }

@@ -13,7 +13,7 @@ use super::driven::Awaited;
 use super::wait::Patience;
 use super::{RdsSocket, lock};
 use crate::destination::Target;
-use crate::shared::{SendBlock, SharedMemory, layout};
+use crate::shared::{RouteKey, SendBlock, SharedMemory, layout};
 use crate::{Error, Result, SendOptions};
 
 /// Given a descriptor, returns a duplicate to use in its place, if it is to move.
@@ -30,7 +30,7 @@ impl RdsSocket {
         fill: impl Fn(&mut [u8]),
     ) -> Result<()> {
         let fill = |offset| self.memory.lend_reserved(offset, len, &fill);
-        if self.send_at_once(len, &to, fill) {
+        if self.send_at_once(len, RouteKey::of(&to), fill) {
             return Ok(());
         }
         let to = Target::Addr(self.resolve(to)?);

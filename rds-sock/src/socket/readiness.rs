@@ -67,7 +67,7 @@ pub(super) struct Readiness {
     /// The set serves as an async runtime's bell instead, and whether `level` is ringing it.
     is_bell: AtomicBool,
     bell_rings: AtomicBool,
-    awaits_room: AtomicBool,
+    pub(super) awaits_room: AtomicBool,
     pub(super) holds_reports: AtomicBool,
     pub(super) holds_events: AtomicBool,
     /// Every call now fails, and the application should make one.

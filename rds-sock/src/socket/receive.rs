@@ -103,12 +103,21 @@ impl RdsSocket {
     /// ```
     #[inline]
     pub fn recv_from(&self, buf: &mut [u8]) -> Result<(usize, SocketAddr)> {
-        if let Some(received) = self.recv_at_once(buf) {
-            return Ok(received);
-        }
-        self.await_input(Self::read_patience, |inbox| {
+        let mut from = self.addr;
+        let len = match self.recv_at_once(buf, &mut from) {
+            Some(len) => len,
+            None => self.recv_patiently(buf, &mut from)?,
+        };
+        Ok((len, from))
+    }
+
+    #[cold]
+    fn recv_patiently(&self, buf: &mut [u8], from: &mut SocketAddr) -> Result<usize> {
+        let len;
+        (len, *from) = self.await_input(Self::read_patience, |inbox| {
             inbox.take_datagram(&self.memory, |datagram| self.copy(datagram, buf))
-        })
+        })?;
+        Ok(len)
     }
 
     /// Like [`recv_from`](Self::recv_from), but it never waits.
@@ -318,24 +327,22 @@ impl RdsSocket {
         Ok(event)
     }
 
-    /// The common case of `recv_from` alone: the next input is a datagram, and fits. Copying a
-    /// `Result` from layer to layer costs as much as all the rest.
+    /// The common case of `recv_from` alone: the next input is a datagram, and fits. Passing an
+    /// address from layer to layer, inside a `Result` or an `Option`, costs as much as all the rest.
     #[inline(always)]
-    pub(crate) fn recv_at_once(&self, buf: &mut [u8]) -> Option<(usize, SocketAddr)> {
+    pub(crate) fn recv_at_once(&self, buf: &mut [u8], from: &mut SocketAddr) -> Option<usize> {
         self.check_process().ok()?;
-        let mut received = None;
-        // An error stays, for the full call to find.
-        let _ = self.with_inbox(|inbox| {
-            if let Ok(Some(Input::Datagram(datagram))) = inbox.ring.peek(&self.memory)
-                && let Some(room) = buf.get_mut(..datagram.len)
-            {
-                received = Some((datagram.len, datagram.from));
-                self.memory.read(datagram.offset, room);
-                inbox.ring.consume(&self.memory);
-            }
-            Ok(None::<()>)
-        });
-        received
+        self.with_inbox(|inbox| {
+            // An error stays, for the full call to find.
+            let Ok(Some(Input::Datagram(datagram))) = inbox.ring.peek(&self.memory) else {
+                return None;
+            };
+            let room = buf.get_mut(..datagram.len)?;
+            *from = datagram.from;
+            self.memory.read(datagram.offset, room);
+            inbox.ring.consume(&self.memory);
+            Some(room.len())
+        })
     }
 
     fn end_spent_watch(&self, event: Event) {
@@ -394,11 +401,8 @@ impl RdsSocket {
     }
 
     /// Runs `take` under the receiver's lock, then makes the system calls that it calls for.
-    #[inline]
-    fn with_inbox<T>(
-        &self,
-        take: impl FnOnce(&mut Inbox) -> Result<Option<T>>,
-    ) -> Result<Option<T>> {
+    #[inline(always)]
+    fn with_inbox<T>(&self, take: impl FnOnce(&mut Inbox) -> T) -> T {
         let mut inbox = lock(&self.inbox);
         let taken = match self.sharing.get() {
             None => take(&mut inbox),

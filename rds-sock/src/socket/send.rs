@@ -11,9 +11,9 @@ use rds_proto::local::record::Terms;
 use super::readiness::Ready;
 use super::wait::{Attempt, FOR_ROOM, Patience, nanos};
 use super::{RdsSocket, lock};
-use crate::destination::{Named, Target, is_plain};
+use crate::destination::{Named, Target};
 use crate::os::monotonic_nanos;
-use crate::shared::{FlushMark, SendBlock, Sender, SharedMemory, Threshold};
+use crate::shared::{FlushMark, RouteKey, SendBlock, Sender, SharedMemory, Threshold};
 use crate::{DatagramId, Error, Report, Result, ToDestination};
 
 /// Deadlines are rounded up to this, so that datagrams sent together can travel together.
@@ -119,9 +119,15 @@ impl RdsSocket {
     #[inline]
     pub fn send_to(&self, payload: &[u8], destination: impl ToDestination) -> Result<usize> {
         if !self.send_to_at_once(payload, &destination) {
-            self.send_with(payload, destination, SendOptions::new())?;
+            self.send_to_patiently(payload, &destination)?;
         }
         Ok(payload.len())
+    }
+
+    #[inline(never)]
+    fn send_to_patiently(&self, payload: &[u8], destination: &impl ToDestination) -> Result<()> {
+        self.send_with(payload, destination, SendOptions::new())
+            .map(drop)
     }
 
     /// Like [`send_to`](Self::send_to), for the destination that [`connect`](Self::connect) set.
@@ -260,25 +266,19 @@ impl RdsSocket {
     #[inline(always)]
     pub(crate) fn send_to_at_once(&self, payload: &[u8], destination: &impl ToDestination) -> bool {
         let fill = |offset| self.memory.write(offset, payload);
-        (destination.as_address()).is_some_and(|to| self.send_at_once(payload.len(), &to, fill))
+        (destination.as_key()).is_some_and(|to| self.send_at_once(payload.len(), to, fill))
     }
 
-    /// The common case of a send, for the reason that `recv_at_once` gives: there is room, and `to` is
-    /// a host's address in its usual form.
+    /// The common case of a send, for the reason that `recv_at_once` gives: there is room, and `to`
+    /// has a route, which shows that it resolves to itself.
     #[inline(always)]
-    pub(super) fn send_at_once(
-        &self,
-        len: usize,
-        to: &SocketAddr,
-        fill: impl FnOnce(usize),
-    ) -> bool {
-        let is_accepted = is_plain(to, &self.addr)
-            && len <= MAX_DATAGRAM_BYTES
+    pub(super) fn send_at_once(&self, len: usize, to: RouteKey, fill: impl FnOnce(usize)) -> bool {
+        let is_accepted = len <= MAX_DATAGRAM_BYTES
             && self.check_process().is_ok()
             && self.is_attached()
             && self.with_sender(|sender| {
                 let terms = self.terms(SendOptions::new());
-                let Ok(permit) = sender.reserve(&self.memory, *to, len, terms) else {
+                let Some(permit) = sender.reserve_at_once(&self.memory, to, len, terms) else {
                     return false;
                 };
                 fill(permit.offset);
@@ -286,8 +286,8 @@ impl RdsSocket {
                 sender.publish(&self.memory);
                 true
             });
-        if is_accepted {
-            self.used_room(*to);
+        if is_accepted && self.readiness.awaits_room.load(Relaxed) {
+            self.used_room(to.addr());
         }
         is_accepted
     }
@@ -597,7 +597,7 @@ impl RdsSocket {
     }
 
     /// Runs `action` under the sender's lock, then makes the system calls that it calls for.
-    #[inline]
+    #[inline(always)]
     pub(super) fn with_sender<T>(&self, action: impl FnOnce(&mut Sender) -> T) -> T {
         let mut sender = lock(&self.sender);
         let outcome = match self.sharing.get() {

@@ -26,8 +26,9 @@ impl RdsSocket {
     #[inline]
     pub async fn recv_from(&self, buf: &mut [u8]) -> Result<(usize, SocketAddr)> {
         take_turn().await;
-        if let Some(received) = self.core().recv_at_once(buf) {
-            return Ok(received);
+        let mut from = self.local_addr();
+        if let Some(len) = self.core().recv_at_once(buf, &mut from) {
+            return Ok((len, from));
         }
         self.retry(Awaited::Input, |core| core.recv_from(buf)).await
     }
@@ -63,7 +64,7 @@ impl RdsSocket {
     #[inline]
     pub async fn recv(&self, buf: &mut [u8]) -> Result<usize> {
         take_turn().await;
-        if let Some((len, _)) = self.core().recv_at_once(buf) {
+        if let Some(len) = self.core().recv_at_once(buf, &mut self.local_addr()) {
             return Ok(len);
         }
         self.retry(Awaited::Input, |core| core.recv(buf)).await

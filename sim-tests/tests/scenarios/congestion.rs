@@ -31,6 +31,20 @@ fn small_datagrams_pass_between_the_fragments_of_a_large_one() {
 }
 
 #[test]
+fn a_newcomer_waits_only_for_the_run_that_is_being_sent() {
+    let (mut cluster, bulky, receiver) = connected_pair();
+    let nimble = cluster.bind(A, SOURCE_PORT + 1);
+    slow_down(&mut cluster);
+    cluster.send(bulky, cluster[receiver].addr, MIB);
+    cluster.run_for(ms(20));
+    let cut_before = cluster.counter(A, "runs_sent");
+    cluster.send(nimble, cluster[receiver].addr, 64);
+    cluster.run_until(|c| c.counter(B, "runs_received") > cut_before);
+    cluster.run_for(ms(1));
+    assert_eq!(cluster[receiver].lengths(), [64]);
+}
+
+#[test]
 fn sockets_share_a_session_fairly_whatever_their_datagrams_size() {
     let mut cluster = Cluster::new(2);
     slow_down(&mut cluster);

@@ -1,6 +1,6 @@
 //! The master may go, and clusters stay apart.
 
-use rds_proto::cluster::{ClusterKey, NodeInfo, PortInfo};
+use rds_proto::cluster::{ClusterId, NodeInfo, PortInfo};
 
 use super::*;
 
@@ -93,7 +93,7 @@ fn halves_that_formed_apart_settle_their_lids_at_the_merge() {
 
 #[test]
 fn hosts_of_two_cluster_names_neither_merge_nor_exchange_datagrams() {
-    let key = |host: usize| ClusterKey::of(["even", "odd"][host % 2].parse().unwrap());
+    let key = |host: usize| ClusterId::of(["even", "odd"][host % 2].parse().unwrap());
     let mut cluster =
         Cluster::configured(joined(4), |host, config| config.subnet.cluster = key(host));
     let [sender, stranger, fellow] = [A, B, C].map(|host| cluster.bind(host, PORT));

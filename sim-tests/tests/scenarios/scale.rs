@@ -1,4 +1,4 @@
-//! A thousand whole nodes.
+//! Many whole nodes.
 
 use super::*;
 
@@ -60,4 +60,56 @@ fn a_thousand_nodes_split_and_heal_and_an_idle_one_sees_no_more_than_among_ten()
         many.0 <= few.0 + 4 && many.1 <= few.1 + 4,
         "{few:?} {many:?}"
     );
+}
+
+/// A sender on `A`, and a receiver on each other host.
+fn star(hosts: usize) -> (Cluster, ClientId, Vec<ClientId>) {
+    let mut cluster = Cluster::with(Setup {
+        hosts,
+        store_bytes: 32 << 20,
+        ..Setup::default()
+    });
+    let sender = cluster.bind(A, SOURCE_PORT);
+    let receivers = (1..hosts).map(|host| cluster.bind(host, PORT)).collect();
+    (cluster, sender, receivers)
+}
+
+#[test]
+fn first_calls_are_spread_out_and_dead_hosts_do_not_hold_them_up() {
+    let (mut cluster, sender, receivers) = star(81);
+    (1..=40).for_each(|host| cluster.kill(host, FOR_GOOD));
+    for &receiver in &receivers {
+        cluster.send(sender, cluster[receiver].addr, 8);
+    }
+    let reached = |c: &Cluster| receivers.iter().filter(|&&r| !c[r].seen.is_empty()).count();
+    cluster.run_until(|c| reached(c) > 0);
+    let took = cluster.run_until(|c| reached(c) == 40);
+    assert!((ms(10)..ms(25)).contains(&took), "{took:?}");
+}
+
+#[test]
+fn a_session_that_carried_little_falls_silent_at_once() {
+    let (mut cluster, sender, receivers) = star(2);
+    cluster.send(sender, cluster[receivers[0]].addr, 8);
+    cluster.run_for(ms(100));
+    assert_eq!(cluster[receivers[0]].lengths(), [8]);
+    cluster.network.packets_at.fill(0);
+    cluster.run_for(ms(20_000));
+    assert_eq!(cluster.network.packets_at, [0, 0]);
+}
+
+#[test]
+fn datagrams_to_many_hosts_in_turn_each_reach_their_own() {
+    let (mut cluster, sender, receivers) = star(17);
+    let length = |host: usize, round: usize| host * 40 + round % 7;
+    for round in 0..300 {
+        for (host, &receiver) in receivers.iter().enumerate() {
+            cluster.send(sender, cluster[receiver].addr, length(host, round));
+        }
+    }
+    cluster.finish();
+    for (host, &receiver) in receivers.iter().enumerate() {
+        let lengths: Vec<_> = (0..300).map(|round| length(host, round)).collect();
+        assert_eq!(cluster[receiver].lengths(), lengths);
+    }
 }

@@ -15,7 +15,7 @@ pub fn bare(second: u64) -> Node {
         port: 16385,
         version: "0.1.0".into(),
         incarnation: "0123456789abcdef".into(),
-        uptime_secs: 11_520 + second,
+        uptime_seconds: 11_520 + second,
         cluster: Some("prod".into()),
         master: Some([10, 0, 0, 2].into()),
         why_masterless: None,

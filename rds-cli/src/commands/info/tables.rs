@@ -120,7 +120,7 @@ pub fn heading(node: &Node) -> String {
         ..
     } = node;
     let [used, capacity] = [node.store_used_bytes, node.store_capacity_bytes].map(bytes);
-    let uptime = age(node.uptime_secs);
+    let uptime = age(node.uptime_seconds);
     let lines = [
         format!("rdsd {version} on {addr}, UDP port {port}, up {uptime}"),
         format!("{cluster}; {master}"),

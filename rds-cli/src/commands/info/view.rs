@@ -18,7 +18,7 @@ pub struct Node {
     pub version: String,
     /// In hexadecimal: many JSON readers round a 64-bit number.
     pub incarnation: String,
-    pub uptime_secs: u64,
+    pub uptime_seconds: u64,
     pub cluster: Option<String>,
     pub master: Option<IpAddr>,
     pub why_masterless: Option<String>,
@@ -121,7 +121,7 @@ impl Node {
             port: info.addr.port(),
             version: info.version,
             incarnation: format!("{:016x}", info.incarnation),
-            uptime_secs: info.uptime_secs,
+            uptime_seconds: info.uptime_seconds,
             cluster: info.cluster,
             master: info.master,
             why_masterless: info.why_masterless,

@@ -89,7 +89,7 @@ fn title(model: &Model, graphed: Option<&str>, width: u16) -> Line<'static> {
     let node = &model.node;
     let facts = [
         graphed.map(|name| format!("graphs of {name}")),
-        Some(format!("up {}", age(node.uptime_secs))),
+        Some(format!("up {}", age(node.uptime_seconds))),
         Some(format!("store {}%", trouble::store_percent(model))),
         (node.cluster.as_ref()).map(|name| format!("cluster {}", printable(name))),
         node.master.map(|master| format!("master {master}")),

@@ -56,13 +56,13 @@ impl Span {
     fn new(before: &Node, now: &Node, elapsed: Duration, interval: Duration) -> Self {
         // The incarnation outlives a restart that keeps the state, but the uptime does not. It is in
         // whole seconds, and was read a moment before the sample came.
-        let least_uptime = before.uptime_secs + elapsed.as_secs().saturating_sub(1);
+        let least_uptime = before.uptime_seconds + elapsed.as_secs().saturating_sub(1);
         let intervals = elapsed.div_duration_f64(interval).round() as usize;
         Self {
             seconds: elapsed.as_secs_f64(),
             missed: intervals.saturating_sub(1).min(HISTORY_SAMPLES),
             is_unbroken: now.incarnation == before.incarnation
-                && now.uptime_secs >= least_uptime
+                && now.uptime_seconds >= least_uptime
                 && !elapsed.is_zero(),
         }
     }
@@ -261,7 +261,7 @@ pub struct Model {
 #[derive(Debug, Serialize)]
 pub struct Report<'a> {
     addr: IpAddr,
-    uptime_secs: u64,
+    uptime_seconds: u64,
     seconds: f64,
     rates: Option<&'a HostRates>,
     sessions: Vec<&'a Row<Session>>,
@@ -307,7 +307,7 @@ impl Model {
     ) -> Report<'a> {
         Report {
             addr: self.node.addr,
-            uptime_secs: self.node.uptime_secs,
+            uptime_seconds: self.node.uptime_seconds,
             seconds: self.seconds,
             rates: self.rates.as_ref(),
             sessions,

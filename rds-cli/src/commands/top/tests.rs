@@ -157,7 +157,7 @@ fn any_size_can_be_drawn_and_a_single_line_tells_the_trouble() {
 #[test]
 fn restarted_daemon_gives_no_rate_until_its_second_sample() {
     let young = |second| Node {
-        uptime_secs: second,
+        uptime_seconds: second,
         ..troubled(second)
     };
     let reborn = |second| Node {

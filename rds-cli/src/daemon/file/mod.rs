@@ -11,7 +11,9 @@ use toml::de::DeTable;
 
 use self::value::{Fault, Table, Value};
 use super::log::{parse_format, parse_level};
-use super::settings::{Settings, parse_metrics_addr, parse_peer_rule, parse_port, parse_priority};
+use super::settings::{
+    Settings, parse_cpu, parse_metrics_addr, parse_peer_rule, parse_port, parse_priority,
+};
 use crate::failure::{Context, Failure, Result};
 use crate::key_file;
 use crate::limits::MAX_CONFIG_FILE_BYTES;
@@ -31,6 +33,8 @@ const TOP_KEYS: &[&str] = &[
     "cluster",
     "priority",
     "down-after",
+    "busy-poll",
+    "cpu",
     "metrics",
     "log-level",
     "log-format",
@@ -116,18 +120,16 @@ fn settings(top: Table<'_>, directory: &Path) -> value::Result<Settings> {
         Ok(directory.join(path))
     };
     let key_file = top.get("key-file", path)?;
-    let insecure = top.get("insecure", |value| {
-        let truth = |text: &str| {
-            text.to_ascii_lowercase()
-                .parse()
-                .map_err(|_| "expected true or false")
-        };
-        match value.parse_with(truth)? {
-            true if key_file.is_some() => Err(value
-                .fault("this contradicts key-file")
-                .hint("leave it out: with a key, any address may be served")),
-            insecure => Ok(insecure),
-        }
+    let truth = |text: &str| {
+        text.to_ascii_lowercase()
+            .parse()
+            .map_err(|_| "expected true or false")
+    };
+    let insecure = top.get("insecure", |value| match value.parse_with(truth)? {
+        true if key_file.is_some() => Err(value
+            .fault("this contradicts key-file")
+            .hint("leave it out: with a key, any address may be served")),
+        insecure => Ok(insecure),
     })?;
     let allow = top.get("allow", |value| match value.list(Value::parse)? {
         prefixes if prefixes.is_empty() => Err(value
@@ -153,6 +155,8 @@ fn settings(top: Table<'_>, directory: &Path) -> value::Result<Settings> {
         cluster: top.get("cluster", Value::parse)?,
         priority: top.get("priority", |value| value.parse_with(parse_priority))?,
         down_after: top.get("down-after", |value| value.parse_with(duration))?,
+        busy_poll: (top.get("busy-poll", |value| value.parse_with(truth))?).unwrap_or(false),
+        cpu: top.get("cpu", |value| value.parse_with(parse_cpu))?,
         metrics: top.get("metrics", |value| value.parse_with(parse_metrics_addr))?,
         log_level: top.get("log-level", |value| value.parse_with(parse_level))?,
         log_format: top.get("log-format", |value| value.parse_with(parse_format))?,
@@ -176,6 +180,13 @@ mod tests {
         let flags = command.get_arguments().filter_map(|flag| flag.get_long());
         let keys: Vec<_> = flags.chain(["access", "reserve", "quota"]).collect();
         assert_eq!(keys, TOP_KEYS);
+    }
+
+    #[test]
+    fn busy_polling_is_off_unless_the_file_asks_for_it() {
+        let mode = |text| Some(parsed(text)).map(|config| (config.busy_poll, config.cpu));
+        assert_eq!(mode(""), Some((false, None)));
+        assert_eq!(mode("busy-poll = true\ncpu = 3"), Some((true, Some(3))));
     }
 
     #[test]

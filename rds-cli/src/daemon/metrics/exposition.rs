@@ -48,7 +48,7 @@ fn of(number: impl Into<u64>) -> Option<f64> {
 
 #[rustfmt::skip]
 const NODE: &[Column<Info>] = &[
-    gauge("uptime_seconds", "Time since this process started", |it| of(it.uptime_secs)),
+    gauge("uptime_seconds", "Time since this process started", |it| of(it.uptime_seconds)),
     gauge("has_master", "Whether a master serves this node", |it| of(it.master.is_some())),
     gauge("missing_seeds", "Hosts to join that are not in this node's cluster", |it| of(it.missing_seeds.len() as u64)),
     gauge("store_used_bytes", "What queued datagrams take", |it| of(it.store_used_bytes)),

@@ -10,8 +10,9 @@ use rds_sock::shared::layout::{MAX_ROUTES, Route};
 use rds_sock::shared::{Consumer, Record, SharedMemory};
 
 use super::NoRoster;
+use crate::host::acceptance::open_datagram;
 use crate::host::flows::Source;
-use crate::host::intake::{RECORD_WORK_BYTES, Stop, open_datagram};
+use crate::host::intake::{RECORD_WORK_BYTES, Stop};
 use crate::host::{FlowId, Host};
 use crate::limits::{MASTER_WAIT, MIN_FANOUT_BATCH_BYTES, MIN_FANOUT_BYTES};
 use crate::store::saved::{Mark, Reached, SavedFanout};

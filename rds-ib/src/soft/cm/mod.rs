@@ -109,7 +109,7 @@ impl Engine {
             .collect();
         offers[0].local_mtu = usable_mtu(path.mtu);
         let ports = usable_ports(path.remote, self.paths.known_ports(path.remote));
-        let state = State::Requesting(Retry::new(now));
+        let state = State::Requesting(Retry::new(now).with_slack(self.resources.lateness.slack()));
         let id = self
             .channels
             .insert(ports, offers[0].way, self.guid, state, &mut self.random);
@@ -171,9 +171,13 @@ impl Engine {
             return;
         }
         let channel = &mut self.channels[id];
-        channel.state = State::Replied(Retry::new(now));
+        channel.state = State::Replied(Retry::new(now).with_slack(self.resources.lateness.slack()));
+        let surveyed = self.paths.paths(now, channel.node, routes);
         for offer in &mut channel.offers {
-            offer.look_up_mtu(routes);
+            match (surveyed.iter()).find(|path| path.way == offer.way && path.route.is_some()) {
+                Some(path) => offer.local_mtu = usable_mtu(path.mtu()),
+                None => offer.look_up_mtu(routes),
+            }
         }
         let channel = &self.channels[id];
         let reply = Reply {
@@ -276,7 +280,9 @@ impl Engine {
                     alternate
                         .map(|alternate| Offer::new(alternate.way, alternate.mtu, alternate.mtu)),
                 );
-                channel.state = State::Disconnecting(Retry::new(now));
+                channel.state = State::Disconnecting(
+                    Retry::new(now).with_slack(self.resources.lateness.slack()),
+                );
                 channel.transaction = self.random.u64(..);
                 self.send_and_keep(id, CmBody::DisconnectRequest { qpn });
                 self.channels.arm(now, id);
@@ -365,7 +371,8 @@ impl Engine {
         };
         if retry.advance(now) {
             // Keeps apart the retries of hosts that started together.
-            retry.due_at = retry.due_at + Duration::from_micros(self.random.u64(..4_000));
+            let jitter = Duration::from_micros(self.random.u64(..4_000));
+            *retry = retry.with_slack(jitter + self.resources.lateness.slack());
             // An MRA is repeated only in answer to a REQ.
             if !matches!(channel.state, State::Requested(_)) {
                 self.resources.counters.cm_retries += 1;

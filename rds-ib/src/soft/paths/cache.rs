@@ -121,10 +121,10 @@ impl PathCache {
 
     pub fn learn(&mut self, node: IpAddr, claimed: &[IpAddr]) {
         let (entry, ports) = (self.entry(node), usable_ports(node, claimed));
-        if entry.ports != ports {
-            entry.ports = ports;
+        if usable_ports(node, &entry.ports) != ports {
             entry.fresh_until = Time::ZERO;
         }
+        entry.ports = ports;
     }
 
     pub fn known_ports(&self, node: IpAddr) -> &[IpAddr] {

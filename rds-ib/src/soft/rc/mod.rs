@@ -242,8 +242,10 @@ impl QueuePair {
                 outbox,
                 counters,
                 tap,
+                lateness,
                 ..
             } = resources;
+            self.sender.slack = lateness.slack();
             let owner = Owner {
                 channel: self.channel,
                 ecn_capable: self.sender.is_ecn_capable(now),

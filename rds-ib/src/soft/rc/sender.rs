@@ -69,6 +69,8 @@ pub struct Sender {
     /// Since when data has awaited any word. Unlike a probe's timer, new messages do not put it off.
     unanswered_since: Time,
     silence: Silence,
+    /// What the adapter's lateness added to each wait for an answer, as of the last SEND.
+    pub slack: Duration,
     probe_due: bool,
     /// The first retransmission after a reduction does not wait for the window.
     may_exceed_window: bool,
@@ -111,6 +113,7 @@ impl Sender {
             last_sent: (now, false),
             unanswered_since: now,
             silence: Silence::default(),
+            slack: Duration::ZERO,
             probe_due: false,
             may_exceed_window: false,
             suspect: None,
@@ -480,7 +483,8 @@ impl Sender {
     }
 
     fn probe_at(&self) -> Option<Time> {
-        (!self.queue.transmitted().is_empty()).then(|| self.last_sent.0 + self.probe_interval())
+        (!self.queue.transmitted().is_empty())
+            .then(|| self.last_sent.0 + self.probe_interval() + self.slack)
     }
 
     pub fn deadline(&self) -> Option<Time> {

@@ -43,6 +43,7 @@ impl Sender {
         self.budget_bytes = image[0].load(Relaxed);
         self.routes.clear();
         self.route_of.clear();
+        self.route_hints.fill([0; 2]);
         (self.sent_bytes, self.sent_datagrams, self.last_route) = (0, 0, 0);
 
         for (index, counts) in (0..).zip(image[1..].chunks_exact(2)) {

@@ -5,6 +5,7 @@
 
 mod handover;
 mod questions;
+mod route_key;
 mod take_over;
 
 use std::collections::HashMap;
@@ -19,6 +20,7 @@ use rds_proto::local::question::ANSWER_TAG;
 use rds_proto::local::record::{REPORT_TAG, ReportRecord, SendTag, Subject, Terms};
 
 use self::questions::Questions;
+pub use self::route_key::RouteKey;
 use super::layout::{self, MAX_ROUTES, MAX_UNREAD_REPORTS, MAX_UNSETTLED_BYTES, Route};
 use super::{Consumer, Producer, Reservation, SharedMemory, Threshold};
 use crate::report::{DatagramId, Report, UnreadReports};
@@ -31,6 +33,12 @@ const REUSE_TRIES: usize = 4;
 
 /// A budget below this can run out before the receiver acknowledges unasked.
 const SMALL_BUDGET_BYTES: u64 = 1 << 20;
+
+/// The fence after each send waits until the ring's cache lines have come from the daemon's
+/// processor. So for payloads up to this size, the lines this far ahead are sent for early.
+const PREPARED_PAYLOAD_BYTES: usize = 2048;
+const PREPARE_AHEAD_BYTES: usize = 1024;
+const CACHE_LINE_BYTES: usize = 64;
 
 /// Why a datagram cannot be written now.
 #[derive(Clone, Copy, Debug)]
@@ -73,6 +81,7 @@ impl FlushMark {
 struct RouteState {
     shared: Route,
     destination: SocketAddr,
+    key: RouteKey,
     is_group: bool,
     sent_bytes: u64,
     sent_datagrams: u64,
@@ -88,6 +97,7 @@ impl RouteState {
         Self {
             shared,
             destination,
+            key: RouteKey::of(&destination),
             is_group: Mgid::at(destination).is_some(),
             sent_bytes: 0,
             sent_datagrams: 0,
@@ -111,6 +121,9 @@ pub struct Sender {
     report_ring: Consumer,
     routes: Vec<RouteState>,
     route_of: HashMap<SocketAddr, u16>,
+    /// By [`RouteKey::hint_place`]: the last two routes that were looked up. They spare most sends the map.
+    route_hints: [[u16; 2]; RouteKey::HINT_PLACES],
+    /// That of the latest datagram.
     last_route: u16,
     reuse_hand: usize,
     budget_bytes: u64,
@@ -131,6 +144,7 @@ impl Default for Sender {
             report_ring: Consumer::new(layout::REPORTS, 0),
             routes: Vec::new(),
             route_of: HashMap::new(),
+            route_hints: [[0; 2]; _],
             last_route: 0,
             reuse_hand: 0,
             budget_bytes: layout::DEFAULT_BUFFER_BYTES as u64,
@@ -191,6 +205,34 @@ impl Sender {
         terms: Terms,
     ) -> Result<Permit, SendBlock> {
         let route = self.admit(memory, destination)?;
+        self.reserve_on(memory, route, payload_bytes, terms)
+    }
+
+    /// The common case of `reserve`: a host that was sent to lately, and no limit in sight.
+    #[inline(always)]
+    pub(crate) fn reserve_at_once(
+        &mut self,
+        memory: &impl SharedMemory,
+        key: RouteKey,
+        payload_bytes: usize,
+        terms: Terms,
+    ) -> Option<Permit> {
+        self.collect_reports(memory);
+        let route = self.hinted_route(key)?;
+        if self.reports.len() >= MAX_UNREAD_REPORTS || self.may_be_over_budget(route) {
+            return None;
+        }
+        self.reserve_on(memory, route, payload_bytes, terms).ok()
+    }
+
+    #[inline(always)]
+    fn reserve_on(
+        &mut self,
+        memory: &impl SharedMemory,
+        route: u16,
+        payload_bytes: usize,
+        terms: Terms,
+    ) -> Result<Permit, SendBlock> {
         let (tag, terms_bytes) = if terms == Terms::NONE {
             (SendTag::Datagram { route }, 0)
         } else {
@@ -204,6 +246,12 @@ impl Sender {
             memory.write(reservation.offset, &terms.to_bytes::<{ Terms::BYTES }>());
         }
         let offset = reservation.offset + terms_bytes;
+        if payload_bytes <= PREPARED_PAYLOAD_BYTES {
+            let ahead = offset + payload_bytes.max(PREPARE_AHEAD_BYTES);
+            for line in 0..=payload_bytes / CACHE_LINE_BYTES {
+                memory.prepare_write(ahead + line * CACHE_LINE_BYTES);
+            }
+        }
         Ok(Permit {
             offset,
             payload_bytes,
@@ -214,7 +262,7 @@ impl Sender {
     }
 
     /// Accepts the datagram of the latest permit. The daemon sees it after `publish`.
-    #[inline]
+    #[inline(always)]
     pub fn commit(&mut self, memory: &impl SharedMemory, permit: Permit) -> DatagramId {
         self.ring
             .commit(memory, permit.reservation, permit.tag.to_bits());
@@ -225,10 +273,11 @@ impl Sender {
         route.sent_datagrams += 1;
         self.sent_bytes += bytes;
         self.sent_datagrams += 1;
+        self.last_route = permit.route;
         id
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn publish(&mut self, memory: &impl SharedMemory) {
         self.must_ring |= self.ring.publish(memory);
     }
@@ -244,18 +293,31 @@ impl Sender {
         if self.reports.len() >= MAX_UNREAD_REPORTS {
             return Err(SendBlock::UnreadReports);
         }
-        let index = match self.routes.get(usize::from(self.last_route)) {
-            Some(route) if route.destination == destination => self.last_route,
-            _ => self.switch_route(memory, destination)?,
+        let index = match self.hinted_route(RouteKey::of(&destination)) {
+            Some(index) => index,
+            None => self.find_route(memory, destination)?,
         };
-        let route = &self.routes[usize::from(index)];
-        if route.is_group
-            || route.sent_bytes >= route.settled_bytes + self.budget_bytes
-            || self.sent_bytes >= self.settled_bytes + MAX_UNSETTLED_BYTES
-        {
+        if self.may_be_over_budget(index) {
             self.recheck_budgets(memory, index)?;
         }
         Ok(index)
+    }
+
+    #[inline(always)]
+    fn hinted_route(&self, key: RouteKey) -> Option<u16> {
+        let mut hints = self.route_hints[key.hint_place()].into_iter();
+        hints.find(|&hint| {
+            (self.routes.get(usize::from(hint))).is_some_and(|route| route.key == key)
+        })
+    }
+
+    /// By what was last read. A group's budget can change at any time.
+    #[inline(always)]
+    fn may_be_over_budget(&self, index: u16) -> bool {
+        let route = &self.routes[usize::from(index)];
+        route.is_group
+            || route.sent_bytes >= route.settled_bytes + self.budget_bytes
+            || self.sent_bytes >= self.settled_bytes + MAX_UNSETTLED_BYTES
     }
 
     fn recheck_budgets(&mut self, memory: &impl SharedMemory, index: u16) -> Result<(), SendBlock> {
@@ -291,16 +353,19 @@ impl Sender {
         })
     }
 
-    fn switch_route(
+    #[cold]
+    fn find_route(
         &mut self,
         memory: &impl SharedMemory,
         destination: SocketAddr,
     ) -> Result<u16, SendBlock> {
-        self.last_route = match self.route_of.get(&destination) {
+        let index = match self.route_of.get(&destination) {
             Some(&index) => index,
             None => self.assign_route(memory, destination)?,
         };
-        Ok(self.last_route)
+        let hints = &mut self.route_hints[RouteKey::of(&destination).hint_place()];
+        *hints = [index, hints[0]];
+        Ok(index)
     }
 
     fn assign_route(
@@ -323,7 +388,7 @@ impl Sender {
             }
         };
         let route = &mut self.routes[index];
-        route.destination = destination;
+        (route.destination, route.key) = (destination, RouteKey::of(&destination));
         route.is_group = Mgid::at(destination).is_some();
         route.reported.clear();
         // No id has passed the socket's count, so starting there keeps a destination's ids rising.

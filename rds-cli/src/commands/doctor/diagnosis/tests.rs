@@ -21,7 +21,7 @@ fn info() -> Info {
         addr: ([10, 0, 0, 1], 16385).into(),
         version: "1.0.0".into(),
         incarnation: 1,
-        uptime_secs: 60,
+        uptime_seconds: 60,
         cluster: None,
         master: Some(PEER),
         why_masterless: None,
