@@ -7,6 +7,7 @@ use rds_sock::shared::{Consumer, Record, SharedMemory};
 
 use super::intake::{RECORD_WORK_BYTES, Stop, corrupt};
 use super::{Flow, FlowId, Host};
+use crate::limits::TURN_BYTES;
 use crate::store::{Claim, Store, StoreMemory};
 
 /// The routes of the ring being drained that have passed every check, and whose flows are in line.
@@ -154,10 +155,12 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
     ) -> Result<(), Stop> {
         let socket = self.sockets.get_mut(&id).ok_or(Stop::Empty)?;
         let rings = socket.rings.as_mut().ok_or(Stop::Empty)?;
+        // The caller checks the quotas between calls, so this bounds how far they can be passed.
+        let allowed = TURN_BYTES.min(*budget);
         let mut drain = Drain {
             ring: &mut rings.send,
             memory: &rings.memory,
-            budget: *budget,
+            budget: allowed,
         };
         let flow_of = |record: Record| {
             (self.open_routes.flow_of(record)).or((record.tag == first.tag).then_some(flow))
@@ -168,7 +171,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
         {
             let (end, count) = (flow.saved.queue.end(), flow.saved.accepted_count);
             if matches!(SendTag::from_bits(record.tag), Ok(SendTag::Datagram { .. }))
-                && flow.is_without_terms()
+                && flow.has_no_segments()
                 && (PREFIX_BYTES + record.body_bytes) as u64 <= flow.saved.queue.slack()
             {
                 next = drain.fill_chunk(&mut self.store, flow, record);
@@ -185,7 +188,7 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
             socket.saved.accepted_datagrams += datagrams;
             self.counters.datagrams_accepted += datagrams;
         }
-        *budget = drain.budget;
+        *budget -= allowed - drain.budget;
         outcome
     }
 }

@@ -124,7 +124,7 @@ impl Flow {
 
     /// Whether a datagram with no deadline and no pin needs no more than room.
     #[inline]
-    pub(super) fn is_without_terms(&self) -> bool {
+    pub(super) fn has_no_segments(&self) -> bool {
         self.schedule.last().is_none()
     }
 

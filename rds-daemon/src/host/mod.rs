@@ -195,7 +195,9 @@ impl<M: StoreMemory, R: SharedMemory> Host<M, R> {
 
     /// Whether it is due for more than watching rings.
     pub fn has_more_to_do(&self) -> bool {
+        let awaits_last_look = |id| self.sockets.get(id).is_none_or(|socket| socket.armed);
         !self.changed.is_empty()
+            || self.hot.iter().any(awaits_last_look)
             || self.flows.has_changes()
             || self.ports.has_due()
             || self.accounts.has_due()

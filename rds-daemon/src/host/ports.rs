@@ -34,7 +34,7 @@ pub enum Holder {
 pub struct Port {
     holder: Option<Holder>,
     /// How many sessions have a lane to it that has needed credit, and the credit that they hold.
-    pub lanes: u64,
+    pub sharers: u64,
     pub credit_bytes: u64,
     /// The one lane that may go past the limit on that credit, until it has delivered something. The
     /// rest might be held in amounts too small to use.
@@ -104,11 +104,9 @@ impl Ports {
     }
 
     pub fn forget_if_unused(&mut self, number: u16) {
-        if self
-            .table
-            .get(&number)
-            .is_some_and(|port| port.holder.is_none() && port.lanes == 0 && port.waiting.is_empty())
-        {
+        if self.table.get(&number).is_some_and(|port| {
+            port.holder.is_none() && port.sharers == 0 && port.waiting.is_empty()
+        }) {
             self.table.remove(&number);
         }
     }

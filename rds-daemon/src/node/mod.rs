@@ -352,16 +352,17 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
         if self.host.has_work() || self.sessions.has_work() || self.kernels.has_work() {
             Some(self.host.now)
         } else {
-            let examinations = self.examinations.next_deadline();
-            [
-                self.host.timers.earliest(),
-                self.directory.next_deadline(),
-                examinations,
-            ]
-            .into_iter()
-            .flatten()
-            .min()
+            self.earliest_timer()
         }
+    }
+
+    fn earliest_timer(&self) -> Option<Time> {
+        let deadlines = [
+            self.host.timers.earliest(),
+            self.directory.next_deadline(),
+            self.examinations.next_deadline(),
+        ];
+        deadlines.into_iter().flatten().min()
     }
 
     /// When the next turn is due, if no packet comes and no doorbell rings.
@@ -378,11 +379,13 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
     }
 
     /// Whether another turn is known to have something to do, beyond watching rings.
-    pub(crate) fn has_more_to_do(&self, hca: &impl Hca) -> bool {
+    pub(crate) fn has_more_to_do(&self, now: Time, hca: &impl Hca) -> bool {
+        let has_come = |deadline: Option<Time>| deadline.is_some_and(|at| at <= now);
         self.host.has_more_to_do()
             || self.sessions.has_work()
             || self.kernels.has_work()
-            || hca.next_deadline().is_some_and(|at| at <= self.host.now)
+            || has_come(hca.next_deadline())
+            || has_come(self.earliest_timer())
             || self.has_ring_input()
     }
 

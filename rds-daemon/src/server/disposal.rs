@@ -16,6 +16,7 @@ use std::{io, mem};
 
 use rds_sock::os::Mapping;
 
+use super::processor;
 use crate::limits::{DISPOSAL_INTERRUPT_TIME, MAX_DISPOSALS_OF_USER, MAX_UNDISPOSED_CONNECTIONS};
 
 /// It is ignored by default, so a program that embeds the daemon is unlikely to have a use for it.
@@ -41,7 +42,7 @@ fn pending() -> MutexGuard<'static, Pending> {
 
 fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
     let builder = thread::Builder::new().name("rds-disposal".into());
-    builder.stack_size(64 << 10).spawn(work)
+    (builder.stack_size(64 << 10)).spawn(processor::unpinned(work))
 }
 
 /// A descriptor that the user `uid` has passed.

@@ -20,10 +20,11 @@ use super::clients::{Clients, Service};
 use super::listener::SocketPath;
 use super::network::{self, Network};
 use super::operator::{LogControl, Operator};
+use super::processor::{self, Pinned};
 use super::reload::{Mailbox, Reloader};
 use super::resolver::Resolver;
 use super::state_dir::StateDir;
-use super::{Config, Error, RealNode, processor, random_bytes};
+use super::{Config, Error, RealNode, random_bytes};
 use crate::limits::{BUSY_POLL_PATIENCE, EVENT_INTERVAL, STOP_TURNS, STORE_BYTES, WATCH_TIME};
 use crate::node::NodeConfig;
 
@@ -232,7 +233,7 @@ impl Daemon {
     pub fn run(mut self) -> Result<(), Error> {
         let lifeline =
             HeldLifeline::hold().map_err(|cause| Error::cannot("make the lifeline", cause))?;
-        self.cpu.map(processor::pin_thread).transpose()?;
+        let _pinned = self.cpu.map(Pinned::to).transpose()?;
         if self.busy_poll {
             self.poll_busily(lifeline.as_fd())?;
         } else {
@@ -338,13 +339,13 @@ impl Daemon {
 
     /// Returns when the next turn is due.
     fn rest(&mut self, worked: bool) -> Result<(), Error> {
+        let now = now();
         if self.clients.has_work()
             || self.captures.has_work()
-            || (worked && self.node.has_more_to_do(&self.hca))
+            || (worked && self.node.has_more_to_do(now, &self.hca))
         {
             return self.wait(Some(Duration::ZERO)).map(drop);
         }
-        let now = now();
         let deadlines = [
             self.node.next_deadline(&self.hca),
             self.claims.next_deadline(),
@@ -363,7 +364,7 @@ impl Daemon {
     /// Yields until there is input, or for a short while. A turn that finds nothing would cost as
     /// much as the yield, and whoever shares this processor would have to wait for it.
     fn watch(&mut self, mut now: Time) -> Result<(), Error> {
-        let is_due = self.node.has_more_to_do(&self.hca);
+        let is_due = self.node.has_more_to_do(now, &self.hca);
         let until = if is_due { now } else { now + WATCH_TIME };
         loop {
             now = Time::from_nanos(self.spinner.yield_at(now.as_nanos()));
@@ -373,11 +374,11 @@ impl Daemon {
         }
     }
 
-    /// Returns at once whether anything has come. Rings and UDP ports are tried first, which spares
-    /// a datagram the wait for a system call.
+    /// Returns at once whether anything has come. UDP ports and rings are tried before epoll, which
+    /// spares a datagram a system call. The ports come first, or a ring that is never empty would hide them.
     fn look_for_input(&mut self, now: Time) -> Result<bool, Error> {
-        let has_input = self.node.has_ring_input()
-            || self.hca.udp().is_some_and(|udp| udp.look_for_packets(now));
+        let has_input = self.hca.udp().is_some_and(|udp| udp.look_for_packets(now))
+            || self.node.has_ring_input();
         if has_input && now - self.waited_at < EVENT_INTERVAL {
             return Ok(true);
         }

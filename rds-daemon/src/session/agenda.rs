@@ -244,7 +244,7 @@ impl Sessions {
             let entry = host.ports.entry(port);
             let (waiting, senders) = (
                 entry.waiting.len(),
-                entry.lanes.max(entry.waiting.len() as u64),
+                entry.sharers.max(entry.waiting.len() as u64),
             );
             // Fixed for the round, so that the last in line gets as much as the first.
             let room = host.room_at(port);

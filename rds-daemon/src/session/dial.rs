@@ -60,7 +60,7 @@ impl Sessions {
         let connection = session
             .connection
             .insert(Connection::new(key, host, attempt, true));
-        connection.unreached_at = Some(host.now + UNREACHED_TIME + self.call_line.delay());
+        connection.unreached_at = Some(host.now + UNREACHED_TIME + self.call_line.delay(host.now));
         for role in [Role::Control, Role::Data] {
             let request = SessionRequest {
                 newest_version: VERSION,
@@ -215,7 +215,10 @@ impl Sessions {
             if role == Role::Data {
                 session.connections += 1;
                 host.counters.connections_opened += 1;
-                (self.call_line).note_answer(host.now, key, &mut host.timers);
+                if session.connections == 1 {
+                    let took = host.now - connection.opened_at;
+                    (self.call_line).note_answer(host.now, took, &mut host.timers);
+                }
             }
         }
     }

@@ -2,9 +2,9 @@
 //!
 //! When many hosts call many others at once, handshakes wait for processors, are repeated, time out
 //! and start again, until none ends. So past a small burst a daemon makes its first calls one by one.
-//! It slows down only while two things hold: its last call was slow, and its own timer was late. Hosts
-//! that are dead or far away thus hold up no others, and neither does a host that is merely busy.
-//! Later calls have a back-off of their own.
+//! It slows down only while two things hold: peers answer slowly, and its own timer is late. So
+//! distance alone slows nothing, nor does load alone, and a dead host, which never answers, costs the
+//! shortest interval. Later calls have a back-off of their own.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use rds_sock::shared::SharedMemory;
 use super::{SessionKey, Sessions};
 use crate::host::Host;
 use crate::limits::{
-    CALL_BURST, CALL_INTERVAL, CALL_LATENESS_FACTOR, CALL_TIME_FACTOR, MAX_CALL_INTERVAL,
+    CALL_BURST, CALL_INTERVAL, CALL_LATENESS_FACTOR, CALL_TIME_FACTOR, MAX_CALL_PAUSE,
     PUNCTUAL_CALL_LATENESS,
 };
 use crate::store::StoreMemory;
@@ -29,17 +29,12 @@ pub(super) enum FirstCall {
 }
 
 impl FirstCall {
-    /// Since when the peer has had the chance to answer. A call of its own ends our wait in line.
-    pub fn answerable_since(&mut self, now: Time, is_connected: bool) -> Time {
-        match *self {
+    /// Since when the peer has had the chance to answer.
+    pub fn answerable_since(self, now: Time) -> Time {
+        match self {
             Self::Unwanted => Time::ZERO,
+            Self::InLine => now,
             Self::Allowed(at) => at,
-            Self::InLine => {
-                if is_connected {
-                    *self = Self::Allowed(now);
-                }
-                now
-            }
         }
     }
 }
@@ -49,9 +44,11 @@ pub(super) struct CallLine {
     waiting: Vec<SessionKey>,
     /// The calls that have been wanted since there was last none to wait for.
     burst: u32,
-    latest: Option<(SessionKey, Time)>,
-    /// The worst of late.
+    /// How late the timer was, and how long a handshake took. Each call halves what is remembered.
     lateness: Duration,
+    answer_time: Duration,
+    /// When the next call would be due without a pause, and when it is.
+    soonest_at: Time,
     next_at: Time,
     alarm: Alarm,
 }
@@ -60,8 +57,10 @@ impl CallLine {
     /// Whether the call may be made at once. If not, it joins the line.
     fn admits(&mut self, now: Time, key: SessionKey) -> bool {
         if self.waiting.is_empty() && now >= self.next_at {
-            (self.burst, self.next_at) = (0, now + CALL_INTERVAL * CALL_BURST);
-            self.lateness = Duration::ZERO;
+            self.burst = 0;
+            (self.lateness, self.answer_time) = Default::default();
+            self.soonest_at = now + CALL_INTERVAL * CALL_BURST;
+            self.next_at = self.soonest_at;
         }
         self.burst = self.burst.saturating_add(1);
         if self.burst > CALL_BURST {
@@ -71,24 +70,31 @@ impl CallLine {
     }
 
     /// Notes the call that was due at `next_at`.
-    fn note_call(&mut self, now: Time, key: SessionKey) {
-        self.lateness = (now - self.next_at).clamp(self.lateness / 2, MAX_CALL_INTERVAL);
-        self.next_at = now + self.delay().max(CALL_INTERVAL);
-        self.latest = Some((key, now));
+    fn note_call(&mut self, now: Time) {
+        self.lateness = (now - self.next_at).clamp(self.lateness / 2, MAX_CALL_PAUSE);
+        self.answer_time /= 2;
+        self.soonest_at = now + CALL_INTERVAL;
+        self.next_at = self.soonest_at + self.pause();
     }
 
-    /// How long a call may take because this host is short of processor time.
-    pub fn delay(&self) -> Duration {
-        (self.lateness.saturating_sub(PUNCTUAL_CALL_LATENESS) * CALL_LATENESS_FACTOR)
-            .min(MAX_CALL_INTERVAL)
-    }
-
-    pub fn note_answer(&mut self, now: Time, key: SessionKey, timers: &mut Timers) {
-        if let Some((_, called_at)) = self.latest.take_if(|(called, _)| *called == key) {
-            let interval = ((now - called_at) * CALL_TIME_FACTOR).max(CALL_INTERVAL);
-            self.next_at = self.next_at.min(called_at + interval);
+    /// Notes how long a session's first handshake took.
+    pub fn note_answer(&mut self, now: Time, took: Duration, timers: &mut Timers) {
+        if !self.waiting.is_empty() {
+            self.answer_time = took.min(MAX_CALL_PAUSE / CALL_TIME_FACTOR);
+            self.next_at = (self.soonest_at + self.pause()).max(self.next_at.min(now));
+            timers.cancel(Timer::FirstCall, &mut self.alarm);
             self.arm(timers);
         }
+    }
+
+    fn pause(&self) -> Duration {
+        (self.lateness.saturating_sub(PUNCTUAL_CALL_LATENESS) * CALL_LATENESS_FACTOR)
+            .min(self.answer_time * CALL_TIME_FACTOR)
+    }
+
+    /// How much longer than usual a call may take now, because processor time is short.
+    pub fn delay(&self, now: Time) -> Duration {
+        self.next_at - now
     }
 
     pub fn forget(&mut self, key: SessionKey) {
@@ -134,7 +140,7 @@ impl Sessions {
             session.first_call = FirstCall::Allowed(host.now);
             // A peer whose own call is on its way uses up no turn.
             if session.connection.is_none() && session.redial_at <= host.now {
-                self.call_line.note_call(host.now, key);
+                self.call_line.note_call(host.now);
                 break;
             }
         }
@@ -146,25 +152,34 @@ impl Sessions {
 mod tests {
     use super::*;
 
-    const KEY: SessionKey = SessionKey(0);
+    const MS: Duration = Duration::from_millis(1);
 
-    /// Makes the next call `late`, has it answered after `answer`, and returns the wait for the next.
-    fn interval(line: &mut CallLine, late: Duration, answer: Option<Duration>) -> Duration {
+    /// Makes the next call `late`, has it answered after `answer`, and returns the pause that follows.
+    fn pause(line: &mut CallLine, late: Duration, answer: Option<Duration>) -> Duration {
+        line.waiting = vec![SessionKey(0)];
         let now = line.next_at + late;
-        line.note_call(now, KEY);
-        answer.inspect(|&took| line.note_answer(now + took, KEY, &mut Timers::default()));
-        line.next_at - now
+        line.note_call(now);
+        answer.inspect(|&took| line.note_answer(now, took, &mut Timers::default()));
+        line.delay(now) - CALL_INTERVAL
     }
 
     #[test]
     fn calls_slow_down_only_when_both_the_timer_and_the_answer_are_late() {
-        let (line, ms) = (&mut CallLine::default(), Duration::from_millis(1));
-        assert_eq!(interval(line, ms / 10, None), CALL_INTERVAL);
-        assert_eq!(interval(line, ms / 10, Some(300 * ms)), CALL_INTERVAL);
-        assert_eq!(interval(line, 4 * ms, Some(ms / 4)), 4 * ms);
-        assert_eq!(interval(line, 4 * ms, Some(100 * ms)), 240 * ms);
-        assert_eq!(interval(line, 9000 * ms, None), MAX_CALL_INTERVAL);
-        let recovered = (0..12).map(|_| interval(line, Duration::ZERO, None));
-        assert_eq!(recovered.last(), Some(CALL_INTERVAL));
+        let line = &mut CallLine::default();
+        assert_eq!(pause(line, MS, Some(300 * MS)), Duration::ZERO);
+        assert_eq!(pause(line, 5 * MS, Some(MS / 4)), 4 * MS);
+        assert_eq!(pause(line, 5 * MS, Some(100 * MS)), 240 * MS);
+        assert_eq!(pause(line, 9000 * MS, Some(9000 * MS)), MAX_CALL_PAUSE);
+        let recovered = (0..12).map(|_| pause(line, Duration::ZERO, Some(100 * MS)));
+        assert_eq!(recovered.last(), Some(Duration::ZERO));
+    }
+
+    #[test]
+    fn dead_hosts_cost_a_busy_daemon_no_more_than_one_slow_answer() {
+        let line = &mut CallLine::default();
+        let call_dead = |line: &mut _| (0..1000).map(|_| pause(line, 50 * MS, None)).sum();
+        assert_eq!(Duration::ZERO, call_dead(line));
+        pause(line, 50 * MS, Some(9000 * MS));
+        assert!(MAX_CALL_PAUSE >= call_dead(line));
     }
 }

@@ -99,7 +99,7 @@ impl Grants {
             return;
         };
         let entry = host.ports.entry(port);
-        entry.lanes -= u64::from(lane.is_sharer);
+        entry.sharers -= u64::from(lane.is_sharer);
         if lane.in_line {
             entry
                 .waiting
@@ -159,7 +159,7 @@ impl Grants {
             && !std::mem::replace(&mut lane.in_line, true)
         {
             let entry = host.ports.entry(port);
-            entry.lanes += u64::from(!std::mem::replace(&mut lane.is_sharer, true));
+            entry.sharers += u64::from(!std::mem::replace(&mut lane.is_sharer, true));
             entry.waiting.push_back(Waiter::Lane(self.session));
             host.ports.mark_due(port);
         }

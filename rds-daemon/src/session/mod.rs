@@ -49,7 +49,7 @@ struct Session {
     backoff: Duration,
     /// `redial_at` was put off for the peer's own call, which happens once between our calls.
     deferred: bool,
-    /// It was recovered, and calls once unasked, so that a peer that waits for us need not find out.
+    /// It calls once though no socket needs it to: after a recovery, say, since the peer may be waiting.
     announcing: bool,
     /// Since when gaps for its members have been waiting for a connection.
     owes_gaps_since: Option<Time>,

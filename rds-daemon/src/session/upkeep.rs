@@ -4,6 +4,7 @@ use rds_ib::{Hca, Time};
 use rds_proto::session::ControlFrame;
 use rds_sock::shared::SharedMemory;
 
+use super::first_calls::FirstCall;
 use super::{Failure, Session, SessionKey, Sessions};
 use crate::host::Host;
 use crate::limits::{CREDIT_PROBE_TIME, IDLE_LANE_TIME, SETUP_TIME};
@@ -92,8 +93,8 @@ impl Sessions {
                 self.table[key.0].deferred = false;
                 self.dial(host, hca, key)?;
             } else {
-                // Whatever the reason for the call was, it must last until its turn.
-                self.table[key.0].announcing = true;
+                // A reason that was taken above must last until the call's turn.
+                self.table[key.0].announcing = announcing || needed_since.is_none();
                 return Ok(None);
             }
         }
@@ -105,8 +106,11 @@ impl Sessions {
             first_call,
             ..
         } = &mut self.table[key.0];
-        let blameless_until =
-            (first_call.answerable_since(now, connection.is_some())).max(self.awake_since);
+        if connection.is_some() && *first_call == FirstCall::InLine {
+            // The peer has called us.
+            *first_call = FirstCall::Allowed(now);
+        }
+        let blameless_until = first_call.answerable_since(now).max(self.awake_since);
         let check = match (needed_since, &connection) {
             (Some(since), _) => Some(liveness.check(
                 host,

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use crate::Time;
-use crate::limits::{MAX_SLACK, PUNCTUAL_LATENESS, SLACK_FACTOR};
+use crate::limits::{LATENESS_HALF_LIFE, MAX_LATENESS, MAX_SLACK, PUNCTUAL_LATENESS, SLACK_FACTOR};
 
 #[derive(Debug, Default)]
 pub struct Lateness {
@@ -17,14 +17,25 @@ pub struct Lateness {
 impl Lateness {
     /// Only a turn's first timer counts, so one pause weighs little however many it delays.
     pub fn on_timer(&mut self, now: Time, due_at: Time) {
-        if std::mem::replace(&mut self.sampled_at, now) != now {
-            self.mean = (self.mean * 7 + (now - due_at).min(MAX_SLACK)) / 8;
+        if self.sampled_at != now {
+            self.mean = (self.mean_at(now) * 7 + (now - due_at).min(MAX_LATENESS)) / 8;
+            self.sampled_at = now;
         }
     }
 
+    /// A quiet daemon has no timers to show that it is punctual again, so time does.
+    fn mean_at(&self, now: Time) -> Duration {
+        let halvings = (now - self.sampled_at).as_secs() / LATENESS_HALF_LIFE.as_secs();
+        self.mean / (1 << halvings.min(31))
+    }
+
     /// How much longer than usual to wait for an answer.
-    pub fn slack(&self) -> Duration {
-        (self.mean.saturating_sub(PUNCTUAL_LATENESS) * SLACK_FACTOR).min(MAX_SLACK)
+    #[inline]
+    pub fn slack(&self, now: Time) -> Duration {
+        if self.mean <= PUNCTUAL_LATENESS {
+            return Duration::ZERO;
+        }
+        (self.mean_at(now).saturating_sub(PUNCTUAL_LATENESS) * SLACK_FACTOR).min(MAX_SLACK)
     }
 }
 
@@ -41,12 +52,24 @@ mod tests {
                 now = due_at + Duration::from_millis(late_ms);
                 (0..100).for_each(|_| lateness.on_timer(now, due_at));
             }
-            lateness.slack().as_millis()
+            lateness.slack(now).as_millis()
         };
         assert_eq!(slack_after(1, 8), 0);
         assert_eq!(slack_after(100, 1), 0);
         assert!((300..=304).contains(&slack_after(100, 20)));
-        assert_eq!(slack_after(1, 60_000), 500);
+        assert_eq!(slack_after(100, 200), 500);
         assert_eq!(slack_after(40, 0), 0);
+    }
+
+    #[test]
+    fn one_long_pause_gives_little_slack_and_is_soon_forgotten() {
+        let mut lateness = Lateness::default();
+        let woken_at = Time::ZERO + Duration::from_secs(60);
+        lateness.on_timer(woken_at, Time::ZERO);
+        let slack_after = |seconds| lateness.slack(woken_at + Duration::from_secs(seconds));
+        assert_eq!(
+            [0, 3, 9000].map(|it| slack_after(it).as_millis()),
+            [112, 0, 0]
+        );
     }
 }

@@ -184,12 +184,12 @@ pub const MAX_BACKOFF: Duration = Duration::from_millis(400);
 pub const CALL_BURST: u32 = 4;
 pub const CALL_INTERVAL: Duration = Duration::from_micros(250);
 
-/// The interval grows, up to the maximum, to the lesser of these multiples: of how late the daemon's
-/// own timer was, beyond what an idle host's may be, and of how long the last call took.
+/// A pause is added, up to the maximum, of the lesser of these multiples: of how late the daemon's own
+/// timer was, beyond what epoll's rounding explains, and of how long the last handshake took.
 pub const CALL_LATENESS_FACTOR: u32 = 64;
 pub const CALL_TIME_FACTOR: u32 = 16;
-pub const PUNCTUAL_CALL_LATENESS: Duration = Duration::from_micros(250);
-pub const MAX_CALL_INTERVAL: Duration = Duration::from_millis(500);
+pub const PUNCTUAL_CALL_LATENESS: Duration = Duration::from_micros(1250);
+pub const MAX_CALL_PAUSE: Duration = Duration::from_millis(500);
 
 /// The master is asked for another way to a peer that leaves a call unanswered for this long.
 pub const UNREACHED_TIME: Duration = Duration::from_millis(100);

@@ -23,7 +23,7 @@ pub const TIME_WAIT: Duration = Duration::from_secs(4);
 pub const FIRST_CM_RETRY: Duration = Duration::from_millis(20);
 /// The longest that a CM message or a tail-loss probe backs off to.
 pub const MAX_RETRY_INTERVAL: Duration = Duration::from_millis(250);
-/// How long a REQ, a REP or a DREQ is repeated.
+/// How long a REQ, a REP or a DREQ is repeated, not counting pauses and slack.
 pub const CM_PATIENCE: Duration = Duration::from_millis(1_500);
 /// How long a SIDR_REQ is repeated, and how many may await their answers.
 pub const LOOKUP_PATIENCE: Duration = Duration::from_secs(3);
@@ -61,7 +61,10 @@ pub const MIN_PROBES: u32 = 8;
 pub const SLACK_FACTOR: u32 = 16;
 pub const PUNCTUAL_LATENESS: Duration = Duration::from_millis(1);
 pub const MAX_SLACK: Duration = Duration::from_millis(500);
-/// A receiver gives up on a gap after this much silence, long after its sender would have.
+/// The most that one timer counts for in that average, and how fast it fades while none runs.
+pub const MAX_LATENESS: Duration = Duration::from_millis(64);
+pub const LATENESS_HALF_LIFE: Duration = Duration::from_secs(1);
+/// A receiver gives up on a gap after this much silence, long after a punctual sender would have.
 pub const MAX_GAP_SILENCE: Duration = Duration::from_secs(10);
 /// An acknowledgement waits this long for data to ride on, or until this many packets are owed one.
 pub const ACK_DELAY: Duration = Duration::from_millis(1);

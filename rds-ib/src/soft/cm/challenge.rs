@@ -52,7 +52,8 @@ impl Engine {
         }
         offer.cookie = cookie;
         if is_first {
-            *retry = Retry::new(received.now).with_slack(self.resources.lateness.slack());
+            *retry =
+                Retry::new(received.now).with_slack(self.resources.lateness.slack(received.now));
         }
         if let Some((secrets, (addressing, ..))) = channel.secrets.as_mut().zip(received.sealed) {
             (secrets.key, secrets.hint) = (Some(addressing.key), None);

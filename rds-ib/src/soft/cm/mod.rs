@@ -109,7 +109,8 @@ impl Engine {
             .collect();
         offers[0].local_mtu = usable_mtu(path.mtu);
         let ports = usable_ports(path.remote, self.paths.known_ports(path.remote));
-        let state = State::Requesting(Retry::new(now).with_slack(self.resources.lateness.slack()));
+        let state =
+            State::Requesting(Retry::new(now).with_slack(self.resources.lateness.slack(now)));
         let id = self
             .channels
             .insert(ports, offers[0].way, self.guid, state, &mut self.random);
@@ -171,7 +172,8 @@ impl Engine {
             return;
         }
         let channel = &mut self.channels[id];
-        channel.state = State::Replied(Retry::new(now).with_slack(self.resources.lateness.slack()));
+        channel.state =
+            State::Replied(Retry::new(now).with_slack(self.resources.lateness.slack(now)));
         let surveyed = self.paths.paths(now, channel.node, routes);
         for offer in &mut channel.offers {
             match (surveyed.iter()).find(|path| path.way == offer.way && path.route.is_some()) {
@@ -281,7 +283,7 @@ impl Engine {
                         .map(|alternate| Offer::new(alternate.way, alternate.mtu, alternate.mtu)),
                 );
                 channel.state = State::Disconnecting(
-                    Retry::new(now).with_slack(self.resources.lateness.slack()),
+                    Retry::new(now).with_slack(self.resources.lateness.slack(now)),
                 );
                 channel.transaction = self.random.u64(..);
                 self.send_and_keep(id, CmBody::DisconnectRequest { qpn });
@@ -372,7 +374,7 @@ impl Engine {
         if retry.advance(now) {
             // Keeps apart the retries of hosts that started together.
             let jitter = Duration::from_micros(self.random.u64(..4_000));
-            *retry = retry.with_slack(jitter + self.resources.lateness.slack());
+            *retry = retry.with_slack(jitter + self.resources.lateness.slack(now));
             // An MRA is repeated only in answer to a REQ.
             if !matches!(channel.state, State::Requested(_)) {
                 self.resources.counters.cm_retries += 1;

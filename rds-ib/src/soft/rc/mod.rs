@@ -245,7 +245,7 @@ impl QueuePair {
                 lateness,
                 ..
             } = resources;
-            self.sender.slack = lateness.slack();
+            self.sender.slack = lateness.slack(now);
             let owner = Owner {
                 channel: self.channel,
                 ecn_capable: self.sender.is_ecn_capable(now),
