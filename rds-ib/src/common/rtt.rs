@@ -46,6 +46,14 @@ impl RoundTrip {
         }
     }
 
+    /// An overdue answer may come from a peer that was stopped, and that must not put off probes for long.
+    pub fn believable(&self, elapsed: Duration) -> Duration {
+        match self.measured {
+            true => elapsed.min(MAX_GUESS.max(2 * self.smoothed)),
+            false => elapsed,
+        }
+    }
+
     /// When an immediate acknowledgement is overdue.
     pub fn timeout(&self) -> Duration {
         self.smoothed + (self.variation * 4).max(MIN_MARGIN)

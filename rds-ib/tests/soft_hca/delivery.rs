@@ -346,3 +346,34 @@ fn bulk_on_one_channel_takes_the_acknowledgement_of_another_along() {
         net.settle();
     }
 }
+
+#[test]
+fn a_peer_that_has_become_slow_is_soon_probed_no_more() {
+    let (mut net, a, _) = Network::connected();
+    let mut probes_for_one = |delay| {
+        net.delay = delay;
+        let before = net.hosts[A].counter("tail_loss_probes");
+        net.hosts[A].queue(a, 1, 64);
+        net.settle();
+        net.hosts[A].counter("tail_loss_probes") - before
+    };
+    assert_eq!(probes_for_one(ms(1) / 10), 0);
+    let probes = [(); 4].map(|()| probes_for_one(ms(40)));
+    assert!(probes[0] > 3 && probes[1..] == [0; 3], "{probes:?}");
+}
+
+#[test]
+fn one_long_pause_of_the_peer_puts_off_later_probes_only_a_little() {
+    let (mut net, a, b) = Network::connected();
+    for pause in [ms(0), ms(2000)] {
+        net.paused = Some(B);
+        net.hosts[A].queue(a, 1, 64);
+        net.run_for(pause);
+        net.paused = None;
+        net.settle();
+    }
+    net.drop_first("SEND");
+    net.hosts[A].queue(a, 1, 64);
+    let took = net.run_until(|net| net.stream(B, b).received == 3);
+    assert!(took < ms(150), "{took:?}");
+}

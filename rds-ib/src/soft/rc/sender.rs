@@ -429,14 +429,16 @@ impl Sender {
         if self.silence.waited >= OUTAGE && self.silence.probes > 2 {
             self.congestion.on_outage(self.next_packet);
         }
-        self.silence = Silence::default();
+        let was_overdue = std::mem::take(&mut self.silence).probes > 0;
         if ack.ack_delay_micros != u16::MAX
             && let Some(sent_at) = self.loss.sent_at(newest)
         {
-            self.rtt.sample(
-                now - sent_at,
-                Duration::from_micros(ack.ack_delay_micros.into()),
-            );
+            let mut elapsed = now - sent_at;
+            if was_overdue {
+                elapsed = self.rtt.believable(elapsed);
+            }
+            let ack_delay = Duration::from_micros(ack.ack_delay_micros.into());
+            self.rtt.sample(elapsed, ack_delay);
         }
         if ack.congestion_marks != self.congestion_marks {
             self.congestion_marks = ack.congestion_marks;
@@ -497,7 +499,10 @@ impl Sender {
 
     pub fn on_timer(&mut self, now: Time, counters: &mut Counters) -> Result<(), Failure> {
         self.paced_until.take_if(|until| *until <= now);
-        self.detect_losses(now, counters);
+        // Only then: it forgets what probes have superseded, and a slow answer must find its packet.
+        if self.loss.check_at().is_some_and(|at| at <= now) {
+            self.detect_losses(now, counters);
+        }
         match self.probe_at() {
             Some(probe_at) if probe_at <= now => {
                 self.silence.waited += self.probe_interval();
