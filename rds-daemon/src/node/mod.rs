@@ -386,7 +386,6 @@ impl<M: StoreMemory, R: SharedMemory> Node<M, R> {
             || self.kernels.has_work()
             || has_come(hca.next_deadline())
             || has_come(self.earliest_timer())
-            || self.has_ring_input()
     }
 
     /// Has the next turns look at every ring, and send the acknowledgements that peers are owed.

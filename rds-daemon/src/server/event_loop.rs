@@ -265,12 +265,11 @@ impl Daemon {
             let may_spin = self.spinner.may_spin(now.as_nanos());
             let patience = may_spin.then(|| Duration::from_nanos(self.spinner.spin_nanos()));
             self.node.set_patience(patience.unwrap_or_default());
-            let worked = self.turn(now, lifeline);
-            if worked {
+            if self.turn(now, lifeline) {
                 self.spinner
                     .note_wait(now.as_nanos() - std::mem::replace(&mut worked_at, now).as_nanos());
             }
-            self.rest(worked)?;
+            self.rest()?;
         }
         Ok(())
     }
@@ -337,15 +336,13 @@ impl Daemon {
         worked
     }
 
-    /// Returns when the next turn is due.
-    fn rest(&mut self, worked: bool) -> Result<(), Error> {
-        let now = now();
-        if self.clients.has_work()
-            || self.captures.has_work()
-            || (worked && self.node.has_more_to_do(now, &self.hca))
-        {
+    /// Returns when the next turn is due. It yields first even if that is now: a steady sender always
+    /// has more, and a process that has yielded to us would wait out our whole time slice.
+    fn rest(&mut self) -> Result<(), Error> {
+        if self.clients.has_work() || self.captures.has_work() {
             return self.wait(Some(Duration::ZERO)).map(drop);
         }
+        let now = now();
         let deadlines = [
             self.node.next_deadline(&self.hca),
             self.claims.next_deadline(),
