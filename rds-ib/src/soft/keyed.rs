@@ -8,6 +8,7 @@ use rds_proto::roce::{
     TAG_SURPLUS_BYTES, reset_packet,
 };
 
+use super::channel::{Channel, State};
 use super::counters::DropReason;
 use super::engine::Engine;
 use super::paths::Way;
@@ -16,11 +17,16 @@ use crate::tap::{Content, Leg};
 use crate::{CloseReason, KeyFault, KeyId, Keyring, Link, Time};
 
 impl Engine {
-    /// Channels of a key that has gone are closed before the next packet is looked at.
+    /// Channels of a key that has gone are closed before the next packet is looked at. So are calls
+    /// that have settled on a key that is not preferred: their callees may be about to drop it.
     pub fn set_keys(&mut self, keys: Keyring) {
-        let is_revoked = |key: KeyId| keys.get(key).is_none();
+        let is_revoked = |channel: &Channel, key: KeyId| match channel.state {
+            State::Requesting(_) => key != keys.keys()[0].id(),
+            _ => keys.get(key).is_none(),
+        };
         let open = self.channels.iter().filter(|channel| !channel.is_closed());
-        let revoked = open.filter(|channel| channel.key().is_some_and(is_revoked));
+        let revoked =
+            open.filter(|channel| channel.key().is_some_and(|key| is_revoked(channel, key)));
         self.revoked = revoked.map(|channel| channel.id).collect();
         self.keys = Some(keys);
     }

@@ -309,6 +309,19 @@ fn adding_a_key_spares_a_channel_and_removing_its_key_closes_it() {
 }
 
 #[test]
+fn a_call_under_a_key_that_is_no_longer_preferred_ends_at_once() {
+    let mut net = with_keys(&[&[1, 2], &[1, 2]]);
+    let call = net.open(A, B);
+    // The challenge has come, and the second request has not arrived.
+    net.run_for(net.delay * 5 / 2);
+    net.hosts[A].hca.set_keys(keys(&[2, 1]).unwrap());
+    net.hosts[B].hca.set_keys(keys(&[2]).unwrap());
+    assert!(net.run_until(|net| net.stream(A, call).closed.is_some()) < ms(1));
+    let removed = CloseReason::Key(KeyFault::Removed);
+    assert_eq!(net.stream(A, call).closed, Some(removed));
+}
+
+#[test]
 fn a_restarted_peer_resets_a_channel_and_no_other_host_can_be_made_to() {
     let (mut net, a, b) = connected();
     net.hosts[A].queue(a, 1, 10);
