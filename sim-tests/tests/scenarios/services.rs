@@ -97,6 +97,22 @@ fn at_a_merge_one_holder_keeps_a_name_and_the_other_is_told() {
 }
 
 #[test]
+fn a_refusal_that_crosses_the_loss_of_state_leaves_no_hidden_holder() {
+    for micros in (0..150).step_by(5) {
+        let (mut cluster, [_, holder, _]) = served(joined(4));
+        let rival = cluster.bind(B, PORT + 1);
+        cluster.set_reattach_time(holder, ms(50));
+        cluster.run_for(ms(10));
+        cluster.begin_call(rival, service(), true);
+        cluster.run_for(Duration::from_micros(micros));
+        cluster.wipe(B, ms(1));
+        cluster.run_for(ms(100));
+        cluster.await_one_view();
+        cluster.finish();
+    }
+}
+
+#[test]
 fn a_name_outlives_its_daemon_and_its_daemons_state() {
     for end in [Cluster::kill, Cluster::wipe] {
         let (mut cluster, [client, holder, _]) = served(joined(4));

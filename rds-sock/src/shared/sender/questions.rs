@@ -42,6 +42,15 @@ pub(super) struct Questions {
 }
 
 impl Questions {
+    /// The next daemon is told to take back all that was asked for, so it must be the one to answer.
+    pub(super) fn drop_unread_refusals(&mut self) {
+        self.progress.retain(|question, progress| {
+            let is_refused =
+                matches!(progress.stage, Stage::Answered(record) if record.answer != Answer::Done);
+            !(is_refused && matches!(question, Question::Hold { .. }))
+        });
+    }
+
     pub(super) fn take_in(&mut self, memory: &impl SharedMemory, record: Record) {
         let bytes = memory.read_array::<{ AnswerRecord::BYTES }>(record.offset);
         let Ok(answer) = AnswerRecord::from_bytes(&bytes) else {

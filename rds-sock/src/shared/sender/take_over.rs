@@ -45,6 +45,7 @@ impl Sender {
     /// had been taken according to a daemon that recovered the state before it was lost.
     pub fn take_over(&mut self, memory: &impl SharedMemory, taken_to: u64) {
         self.settle_all_before(memory, taken_to, Fate::Unknown);
+        self.questions.drop_unread_refusals();
     }
 
     /// After a take-over that no daemon will follow: reports what is left in the ring as cancelled.
