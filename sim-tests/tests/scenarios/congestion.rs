@@ -39,9 +39,8 @@ fn a_newcomer_waits_only_for_the_run_that_is_being_sent() {
     cluster.run_for(ms(20));
     let cut_before = cluster.counter(A, "runs_sent");
     cluster.send(nimble, cluster[receiver].addr, 64);
-    cluster.run_until(|c| c.counter(B, "runs_received") > cut_before);
-    cluster.run_for(ms(1));
-    assert_eq!(cluster[receiver].lengths(), [64]);
+    cluster.run_until(|c| c[receiver].lengths() == [64]);
+    assert_eq!(cluster.counter(B, "runs_received"), cut_before + 1);
 }
 
 #[test]
