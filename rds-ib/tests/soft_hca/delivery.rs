@@ -363,15 +363,15 @@ fn a_peer_that_has_become_slow_is_soon_probed_no_more() {
 }
 
 #[test]
-fn one_long_pause_of_the_peer_puts_off_later_probes_only_a_little() {
+fn one_very_late_answer_puts_off_later_probes_only_a_little() {
     let (mut net, a, b) = Network::connected();
-    for pause in [ms(0), ms(2000)] {
-        net.paused = Some(B);
+    let usual = net.delay;
+    for delay in [usual, ms(1000)] {
+        net.delay = delay;
         net.hosts[A].queue(a, 1, 64);
-        net.run_for(pause);
-        net.paused = None;
         net.settle();
     }
+    net.delay = usual;
     net.drop_first("SEND");
     net.hosts[A].queue(a, 1, 64);
     let took = net.run_until(|net| net.stream(B, b).received == 3);
