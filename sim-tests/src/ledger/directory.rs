@@ -76,7 +76,7 @@ impl Ledger {
         let is_true = match (holding, answer) {
             _ if !wanted => answer == Answer::Done,
             (Holding::Service { .. }, Answer::Done) => {
-                self.may_lack_master() || rivals.all(|(_, tenure)| tenure.since.is_none())
+                !self.is_calm || rivals.all(|(_, tenure)| tenure.since.is_none())
             }
             (Holding::Service { .. }, Answer::Taken { holder }) => {
                 rivals.any(|(other, _)| self.sockets[other.0].addr == holder)
