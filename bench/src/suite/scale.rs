@@ -80,7 +80,7 @@ pub fn idle_sockets(run: &mut Run) -> Result<()> {
     let heading = Heading {
         title: "Idle sockets",
         caption: format!(
-            "What one costs its application and its daemon together, in {rounds} samples; and, \
+            "What one costs its application and its daemon together, {rounds} × each count; and, \
              once, the instructions of a {SMALL} B stream whose two hosts each have {MANY_IDLE}."
         ),
         baseline: None,

@@ -336,8 +336,8 @@ impl Daemon {
         worked
     }
 
-    /// Returns when the next turn is due. It yields first even if that is now: a steady sender always
-    /// has more, and a process that has yielded to us would wait out our whole time slice.
+    /// Returns when the next turn is due. While it may spin, it yields even amid a stream: a sender
+    /// always has more, and a process that has yielded to us would wait out our whole time slice.
     fn rest(&mut self) -> Result<(), Error> {
         if self.clients.has_work() || self.captures.has_work() {
             return self.wait(Some(Duration::ZERO)).map(drop);

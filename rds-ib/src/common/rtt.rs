@@ -47,10 +47,13 @@ impl RoundTrip {
     }
 
     /// An overdue answer may come from a peer that was stopped, and that must not put off probes for long.
-    pub fn believable(&self, elapsed: Duration) -> Duration {
-        match self.measured {
-            true => elapsed.min(MAX_GUESS.max(2 * self.smoothed)),
-            false => elapsed,
+    pub fn sample_overdue(&mut self, elapsed: Duration, ack_delay: Duration) {
+        let most = MAX_GUESS.max(2 * self.smoothed);
+        if elapsed > most && !self.measured {
+            // Still a guess, or it would stand as the path's minimum.
+            (self.latest, self.smoothed, self.variation) = (most, most, most / 2);
+        } else {
+            self.sample(elapsed.min(most), ack_delay);
         }
     }
 

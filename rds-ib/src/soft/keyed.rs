@@ -18,11 +18,13 @@ use crate::{CloseReason, KeyFault, KeyId, Keyring, Link, Time};
 
 impl Engine {
     /// Channels of a key that has gone are closed before the next packet is looked at. So are calls
-    /// that have settled on a key that is not preferred: their callees may be about to drop it.
+    /// under a key that has just ceased to be preferred: their callees may be about to drop it.
     pub fn set_keys(&mut self, keys: Keyring) {
-        let is_revoked = |channel: &Channel, key: KeyId| match channel.state {
-            State::Requesting(_) => key != keys.keys()[0].id(),
-            _ => keys.get(key).is_none(),
+        let preferred = |keys: &Keyring| keys.keys()[0].id();
+        let demoted = (self.keys.as_ref().map(preferred)).filter(|&old| old != preferred(&keys));
+        let is_revoked = |channel: &Channel, key: KeyId| {
+            let is_calling = matches!(channel.state, State::Requesting(_));
+            keys.get(key).is_none() || (is_calling && demoted == Some(key))
         };
         let open = self.channels.iter().filter(|channel| !channel.is_closed());
         let revoked =

@@ -364,16 +364,18 @@ fn a_peer_that_has_become_slow_is_soon_probed_no_more() {
 
 #[test]
 fn one_very_late_answer_puts_off_later_probes_only_a_little() {
-    let (mut net, a, b) = Network::connected();
-    let usual = net.delay;
-    for delay in [usual, ms(1000)] {
-        net.delay = delay;
+    for (punctual, most) in [(1, ms(150)), (0, ms(350))] {
+        let (mut net, a, b) = Network::connected();
+        let usual = net.delay;
+        for delay in std::iter::repeat_n(usual, punctual).chain([ms(1000)]) {
+            net.delay = delay;
+            net.hosts[A].queue(a, 1, 64);
+            net.settle();
+        }
+        net.delay = usual;
+        net.drop_first("SEND");
         net.hosts[A].queue(a, 1, 64);
-        net.settle();
+        let took = net.run_until(|net| net.stream(B, b).received == punctual as u64 + 2);
+        assert!(took < most, "{took:?}");
     }
-    net.delay = usual;
-    net.drop_first("SEND");
-    net.hosts[A].queue(a, 1, 64);
-    let took = net.run_until(|net| net.stream(B, b).received == 3);
-    assert!(took < ms(150), "{took:?}");
 }

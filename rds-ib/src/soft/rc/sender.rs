@@ -433,12 +433,12 @@ impl Sender {
         if ack.ack_delay_micros != u16::MAX
             && let Some(sent_at) = self.loss.sent_at(newest)
         {
-            let mut elapsed = now - sent_at;
-            if was_overdue {
-                elapsed = self.rtt.believable(elapsed);
-            }
             let ack_delay = Duration::from_micros(ack.ack_delay_micros.into());
-            self.rtt.sample(elapsed, ack_delay);
+            if was_overdue {
+                self.rtt.sample_overdue(now - sent_at, ack_delay);
+            } else {
+                self.rtt.sample(now - sent_at, ack_delay);
+            }
         }
         if ack.congestion_marks != self.congestion_marks {
             self.congestion_marks = ack.congestion_marks;
