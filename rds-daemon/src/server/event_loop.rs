@@ -278,8 +278,9 @@ impl Daemon {
     fn poll_busily(&mut self, lifeline: BorrowedFd<'_>) -> Result<(), Error> {
         self.node.set_patience(BUSY_POLL_PATIENCE);
         while !self.is_stopping {
-            let until = now() + WATCH_TIME;
-            let worked = self.turn(now(), lifeline);
+            let began = now();
+            let until = began + WATCH_TIME;
+            let worked = self.turn(began, lifeline);
             let is_due = worked || self.clients.has_work() || self.captures.has_work();
             while !self.look_for_input(now())? && !is_due && now() < until {}
         }

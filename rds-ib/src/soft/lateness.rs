@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use crate::Time;
+use crate::common::retry::Retry;
 use crate::limits::{LATENESS_HALF_LIFE, MAX_LATENESS, MAX_SLACK, PUNCTUAL_LATENESS, SLACK_FACTOR};
 
 #[derive(Debug, Default)]
@@ -27,6 +28,11 @@ impl Lateness {
     fn mean_at(&self, now: Time) -> Duration {
         let halvings = (now - self.sampled_at).as_secs() / LATENESS_HALF_LIFE.as_secs();
         self.mean / (1 << halvings.min(31))
+    }
+
+    /// The schedule of a management message that is sent now.
+    pub fn new_retry(&self, now: Time) -> Retry {
+        Retry::new(now).with_slack(self.slack(now))
     }
 
     /// How much longer than usual to wait for an answer.

@@ -4,7 +4,6 @@
 use rds_proto::mad::{CmBody, Cookie, NO_COOKIE};
 
 use super::incoming::Received;
-use crate::common::retry::Retry;
 use crate::soft::channel::State;
 use crate::soft::counters::DropReason;
 use crate::soft::engine::Engine;
@@ -52,8 +51,7 @@ impl Engine {
         }
         offer.cookie = cookie;
         if is_first {
-            *retry =
-                Retry::new(received.now).with_slack(self.resources.lateness.slack(received.now));
+            *retry = self.resources.lateness.new_retry(received.now);
         }
         if let Some((secrets, (addressing, ..))) = channel.secrets.as_mut().zip(received.sealed) {
             (secrets.key, secrets.hint) = (Some(addressing.key), None);

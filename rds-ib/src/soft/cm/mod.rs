@@ -24,7 +24,6 @@ use super::engine::{Completion, Engine};
 use super::paths::{Path, usable_ports};
 use super::rc::{Parameters, QueuePair, Trailer};
 use super::secrets::Secrets;
-use crate::common::retry::Retry;
 use crate::crypto::{self, Caller};
 use crate::limits::{ACK_DELAY, MAX_CHANNELS, MAX_DEFERRAL, MAX_MTU, MAX_RETRY_INTERVAL, MIN_MTU};
 use crate::{
@@ -109,8 +108,7 @@ impl Engine {
             .collect();
         offers[0].local_mtu = usable_mtu(path.mtu);
         let ports = usable_ports(path.remote, self.paths.known_ports(path.remote));
-        let state =
-            State::Requesting(Retry::new(now).with_slack(self.resources.lateness.slack(now)));
+        let state = State::Requesting(self.resources.lateness.new_retry(now));
         let id = self
             .channels
             .insert(ports, offers[0].way, self.guid, state, &mut self.random);
@@ -172,8 +170,7 @@ impl Engine {
             return;
         }
         let channel = &mut self.channels[id];
-        channel.state =
-            State::Replied(Retry::new(now).with_slack(self.resources.lateness.slack(now)));
+        channel.state = State::Replied(self.resources.lateness.new_retry(now));
         let surveyed = self.paths.paths(now, channel.node, routes);
         for offer in &mut channel.offers {
             match (surveyed.iter()).find(|path| path.way == offer.way && path.route.is_some()) {
@@ -282,9 +279,7 @@ impl Engine {
                     alternate
                         .map(|alternate| Offer::new(alternate.way, alternate.mtu, alternate.mtu)),
                 );
-                channel.state = State::Disconnecting(
-                    Retry::new(now).with_slack(self.resources.lateness.slack(now)),
-                );
+                channel.state = State::Disconnecting(self.resources.lateness.new_retry(now));
                 channel.transaction = self.random.u64(..);
                 self.send_and_keep(id, CmBody::DisconnectRequest { qpn });
                 self.channels.arm(now, id);
